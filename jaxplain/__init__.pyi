@@ -1,0 +1,2 @@
+from .errors import JaxplainError as JaxplainError
+from .errors import JaxplainWarning as JaxplainWarning

@@ -1,0 +1,57 @@
+"""The one error and the one warning that users see."""
+
+import difflib
+import importlib
+import warnings
+from collections.abc import Collection
+from numbers import Integral
+from pathlib import Path
+from types import ModuleType
+
+
+class JaxplainError(ValueError):
+    """Bad input, or a failure outside jaxplain. The message names the cause and the remedy."""
+
+
+class JaxplainWarning(UserWarning):
+    """The work went on, but its result needs care."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, JaxplainWarning, stacklevel=3)
+
+
+def check_choice(what: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a value that is not among `choices`, and suggest the nearest."""
+    if value in list(choices):
+        return
+    names = [str(choice) for choice in choices]
+    close = difflib.get_close_matches(str(value), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise JaxplainError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
+
+
+def check_count(what: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise JaxplainError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_format_version(found: object, supported: int, path: str | Path) -> None:
+    """Refuse a file that is not ours, or that a later release wrote."""
+    if isinstance(found, bool) or not isinstance(found, int) or found < 1:
+        raise JaxplainError(f"{path} has no format version, so jaxplain did not write it. Check the path.")
+    if found > supported:
+        raise JaxplainError(
+            f"{path} has format version {found}, and this jaxplain reads up to {supported}. Upgrade jaxplain."
+        )
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise JaxplainError(
+            f"{purpose} needs {module.partition('.')[0]}. "
+            f"In the jaxplain folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""Running methods against metrics over a corpus."""

@@ -1,0 +1,1 @@
+"""Reading tables; saving and loading results."""

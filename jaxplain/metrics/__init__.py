@@ -1,0 +1,1 @@
+"""Removal of tokens, and the scores built on it."""

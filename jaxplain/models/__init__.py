@@ -1,0 +1,1 @@
+"""One Transformer, its heads, and checkpoints."""

@@ -1,0 +1,1 @@
+"""What methods ask of a model: activations, gradients and relevance."""

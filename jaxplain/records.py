@@ -1,0 +1,70 @@
+"""The plain data that goes in and comes out. Nothing here needs JAX."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+Span = tuple[int, int]  # half-open, in characters
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    """One input row."""
+
+    text: str  # "" if the row has none
+    pair: str | None = None
+    label: str | None = None  # the gold label as written
+    answers: tuple[Span, ...] | None = None  # gold answers in `pair`; () if unanswerable
+    rationales: tuple[Span, ...] | None = None  # human rationales in `text`
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ExplanationRecord:
+    """One text's prediction and scores."""
+
+    row: int  # the place in the input, from 0
+    model: str
+    text: str
+    pair: str | None = None
+    label: str | None = None  # predicted; None for question answering
+    probability: float | None = None  # of the prediction; the raw output for regression
+    target: int | tuple[int, int] | None = None  # the explained class or token positions; None for a function
+    target_label: str | None = None
+    gold: str | None = None  # the gold label's name, if one was given
+    answer: str | None = None  # a slice of `pair`; "" for no answer
+    answer_offsets: Span | None = None
+    truncated: bool = False
+
+    tokens: list[str] = field(default_factory=list)  # as the tokenizer spells them, special ones included
+    offsets: list[Span] = field(default_factory=list)  # into `text` or `pair`; (0, 0) for special tokens
+    sequence_ids: list[int] = field(default_factory=list)  # 0 text, 1 pair, -1 special
+    word_ids: list[int] = field(default_factory=list)  # index into `words`; -1 special
+    scores: dict[str, Float[np.ndarray, "*layers tokens"]] = field(default_factory=dict)
+
+    words: list[str] = field(default_factory=list)  # slices of `text` or `pair`, in order, never overlapping
+    word_offsets: list[Span] = field(default_factory=list)
+    word_sequence_ids: list[int] = field(default_factory=list)
+    word_scores: dict[str, Float[np.ndarray, "*layers words"]] = field(default_factory=dict)
+
+    completeness_error: dict[str, float] = field(default_factory=dict)  # by method, where one has it
+    notes: list[str] = field(default_factory=list)  # cautions about this text's scores
+    skipped: str | None = None  # why there are no scores
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ReportRecord:
+    """Methods against metrics. Every value is JSON data; an undefined number is None."""
+
+    # {method: {metric: {"mean", "ci95": [low, high], "n", and for some "curve": {"x": [...], "y": [...]}}}}
+    results: dict[str, dict[str, dict[str, Any]]]
+    # {metric: {"description", "higher_is_better", "options", and with a curve "x_label", "y_label"}}
+    protocols: dict[str, dict[str, Any]]
+    # {metric: {"leader", "runner_up", "difference", "ci95", "p_value", "significant"}}, for most metrics
+    comparisons: dict[str, dict[str, Any]]
+    # {method: seconds spent explaining}; scores made elsewhere have no entry
+    seconds: dict[str, float]
+    # What is needed to repeat the run: "model", "dtype", "seed", "texts", "versions" and more
+    run: dict[str, Any]
+    notes: list[str] = field(default_factory=list)

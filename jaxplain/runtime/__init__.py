@@ -1,0 +1,1 @@
+"""Packing, devices and streaming."""

@@ -1,0 +1,1 @@
+"""Encoding, words and offsets."""
