@@ -1,0 +1,130 @@
+"""Explanations in Parquet, one row a text, under a schema that does not depend on the methods."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from jaxplain.atomic import replacing
+from jaxplain.errors import JaxplainError, check_format_version, import_extra
+from jaxplain.files.escaping import encodable
+from jaxplain.files.explanation_json import FIELDS, FORMAT, explanation_from_json
+from jaxplain.files.strict_json import damaged, reading
+from jaxplain.records import ExplanationRecord
+
+_VERSION_KEY = b"jaxplain.format"
+_ROWS_PER_GROUP = 512
+
+
+def import_arrow() -> tuple[ModuleType, ModuleType]:
+    return import_extra("pyarrow", "data", "Parquet"), import_extra("pyarrow.parquet", "data", "Parquet")
+
+
+def _schema(arrow: ModuleType) -> Any:
+    text, whole, real, many = arrow.string(), arrow.int64(), arrow.float64(), arrow.list_
+    scores = many(arrow.struct({"method": text, "layers": whole, "values": many(real)}))
+    columns = {
+        "row": whole,
+        "model": text,
+        "text": text,
+        "pair": text,
+        "label": text,
+        "probability": real,
+        "target": whole,
+        "target_positions": many(whole),
+        "target_label": text,
+        "gold": text,
+        "answer": text,
+        "answer_offsets": many(whole),
+        "truncated": arrow.bool_(),
+        "tokens": many(text),
+        "offsets": many(many(whole)),
+        "sequence_ids": many(whole),
+        "word_ids": many(whole),
+        "scores": scores,
+        "words": many(text),
+        "word_offsets": many(many(whole)),
+        "word_sequence_ids": many(whole),
+        "word_scores": scores,
+        "completeness_error": many(arrow.struct({"method": text, "value": real})),
+        "notes": many(text),
+        "skipped": text,
+    }
+    return arrow.schema(columns, metadata={_VERSION_KEY: str(FORMAT)})
+
+
+def _to_row(record: ExplanationRecord) -> dict[str, Any]:
+    row = {name: getattr(record, name) for name in FIELDS}
+    if isinstance(record.target, tuple | list):
+        row.update(target=None, target_positions=record.target)
+    for name in ("scores", "word_scores"):
+        row[name] = [
+            {
+                "method": method,
+                "layers": len(values) if np.ndim(values) == 2 else None,
+                "values": np.asarray(values, float).ravel(),
+            }
+            for method, values in row[name].items()
+        ]
+    row["completeness_error"] = [
+        {"method": method, "value": float(value)} for method, value in record.completeness_error.items()
+    ]
+    return row
+
+
+def _from_row(row: dict[str, Any], where: str) -> ExplanationRecord:
+    try:
+        if row["target_positions"] is not None:
+            row["target"] = row["target_positions"]
+        for name in ("scores", "word_scores"):
+            row[name] = {entry["method"]: _unflatten(entry["values"], entry["layers"]) for entry in row[name]}
+        row["completeness_error"] = {entry["method"]: entry["value"] for entry in row["completeness_error"]}
+    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise damaged(where, f"a column is missing or changed: {error}") from error
+    return explanation_from_json(row | {"format": FORMAT}, where)
+
+
+def _unflatten(values: list[float], layers: int | None) -> np.ndarray:
+    return np.array(values) if layers is None else np.reshape(values, (layers, len(values) // layers))
+
+
+def _encodable_throughout(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _encodable_throughout(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_encodable_throughout(item) for item in value]
+    return encodable(value) if isinstance(value, str) else value
+
+
+def write_parquet(records: Iterable[ExplanationRecord], path: str | Path) -> None:
+    arrow, parquet = import_arrow()
+    schema, rows = _schema(arrow), map(_to_row, records)
+    with (
+        replacing(path) as scratch,
+        scratch.open("wb") as file,
+        parquet.ParquetWriter(file, schema) as writer,
+    ):
+        while group := list(islice(rows, _ROWS_PER_GROUP)):
+            try:
+                table = arrow.Table.from_pylist(group, schema)
+            except UnicodeEncodeError:
+                table = arrow.Table.from_pylist(_encodable_throughout(group), schema)
+            writer.write_table(table)
+
+
+def read_parquet(path: str | Path) -> Iterator[ExplanationRecord]:
+    arrow, parquet = import_arrow()
+    with reading(path), Path(path).open("rb") as file:
+        try:
+            table = parquet.ParquetFile(file)
+            version = (table.schema_arrow.metadata or {}).get(_VERSION_KEY, b"")
+            check_format_version(int(version) if version.isdigit() else None, FORMAT, path)
+            for group in table.iter_batches(_ROWS_PER_GROUP):
+                yield from (_from_row(row, str(path)) for row in group.to_pylist())
+        except JaxplainError:
+            raise
+        except (arrow.ArrowException, OSError, ValueError) as error:
+            raise damaged(path, str(error)) from error

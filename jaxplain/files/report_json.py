@@ -1,0 +1,50 @@
+"""A report as one JSON document."""
+
+import math
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxplain.atomic import replacing
+from jaxplain.errors import check_format_version
+from jaxplain.files.report_wording import describe_report
+from jaxplain.files.strict_json import damaged, parse_object, reading, to_json
+from jaxplain.records import ReportRecord
+
+FORMAT = 1
+_FIELDS = [field.name for field in fields(ReportRecord)]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def report_to_json(report: ReportRecord) -> dict[str, Any]:
+    return {"format": FORMAT} | {name: _plain(getattr(report, name)) for name in _FIELDS}
+
+
+def write_report_json(report: ReportRecord, path: str | Path) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(to_json(report_to_json(report), indent=2) + "\n", encoding="utf-8", newline="\n")
+
+
+def read_report_json(path: str | Path) -> ReportRecord:
+    with reading(path):
+        data = parse_object(Path(path).read_bytes(), str(path))
+    check_format_version(data.get("format"), FORMAT, path)
+    if missing := [name for name in _FIELDS if name not in data]:
+        raise damaged(path, f"a .json file should hold a report, and this has no {missing[0]!r}")
+    report = ReportRecord(**{name: data[name] for name in _FIELDS})
+    try:
+        describe_report(report)  # reads every part, so damage shows here and not in a view
+    except (TypeError, ValueError, AttributeError, KeyError) as error:
+        raise damaged(path, f"a part has the wrong form: {error}") from error
+    return report

@@ -1,0 +1,78 @@
+"""A report as a table to paste into Markdown or LaTeX."""
+
+import re
+from pathlib import Path
+
+from jaxplain.atomic import replacing
+from jaxplain.files.escaping import latex_text, markdown_text, printable
+from jaxplain.files.report_wording import Cell, Column, describe_report
+from jaxplain.records import ReportRecord
+
+FORMAT = 1
+
+
+def _write_lines(lines: list[str], path: str | Path) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
+
+
+def _joined(*parts: str) -> str:
+    return " ".join(part for part in parts if part)
+
+
+def _bracketed(count: str) -> str:
+    return count and f"({count})"
+
+
+def write_report_markdown(report: ReportRecord, path: str | Path) -> None:
+    def cell(value: Cell) -> str:
+        return _joined(
+            f"**{value.mean}**" if value.leads else value.mean, value.interval, _bracketed(value.count)
+        )
+
+    wording = describe_report(report)
+    headings = [
+        _joined(markdown_text(column.heading), _bracketed(column.count)) for column in wording.columns
+    ]
+    table = [
+        ["method", *headings, "seconds"],
+        [":--", *["--:"] * (len(headings) + 1)],
+        *([markdown_text(row.method), *map(cell, row.cells), row.seconds] for row in wording.rows),
+    ]
+    lines = [f"<!-- jaxplain report, format {FORMAT} -->", f"## {markdown_text(wording.title)}", ""]
+    lines += [f"| {' | '.join(row)} |" for row in table] + ["", wording.key]
+    for heading, sentences in wording.sections.items():
+        lines += ["", f"### {heading}", "", *(f"- {markdown_text(sentence)}" for sentence in sentences)]
+    _write_lines(lines, path)
+
+
+def write_report_latex(report: ReportRecord, path: str | Path) -> None:
+    def numbers(text: str) -> str:
+        return re.sub("(?<!e)-", "$-$", text)
+
+    def heading(column: Column) -> str:
+        arrow = {True: r"$\uparrow$", False: r"$\downarrow$", None: ""}[column.higher_is_better]
+        return _joined(latex_text(column.metric), arrow, _bracketed(column.count))
+
+    def cell(value: Cell) -> str:
+        mean = rf"\textbf{{{numbers(value.mean)}}}" if value.leads else numbers(value.mean)
+        detail = _joined(numbers(value.interval), _bracketed(value.count))
+        return _joined(mean, detail and rf"{{\scriptsize {detail}}}")
+
+    wording = describe_report(report)
+    sentences = [wording.title, wording.key, *(line for lines in wording.sections.values() for line in lines)]
+    lines = [
+        f"% jaxplain report, format {FORMAT}",
+        *(f"% {printable(sentence)}" for sentence in sentences),
+        rf"\begin{{tabular}}{{l{'r' * (len(wording.columns) + 1)}}}",
+        r"\hline",
+        " & ".join(["method", *map(heading, wording.columns), "seconds"]) + r" \\",
+        r"\hline",
+        *(
+            " & ".join([latex_text(row.method), *map(cell, row.cells), row.seconds]) + r" \\"
+            for row in wording.rows
+        ),
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    _write_lines(lines, path)

@@ -1,0 +1,109 @@
+"""What `Explainer` returns: records that can show, save and tabulate themselves."""
+
+import reprlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
+
+from jaxplain.errors import JaxplainError
+from jaxplain.files.flat_tables import explanations_frame, report_frame
+from jaxplain.records import ExplanationRecord, ReportRecord
+from jaxplain.views.page import explanations_fragment, report_fragment
+from jaxplain.views.saving import read_saved, save_explanations, save_report
+
+if TYPE_CHECKING:
+    import pandas
+
+_brief = reprlib.Repr()
+_brief.maxstring = 60
+
+
+def _values(record: ExplanationRecord | ReportRecord) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
+class Explanation(ExplanationRecord):
+    """One text's prediction and scores. A notebook shows it as a heat map."""
+
+    def __repr__(self) -> str:
+        shown = {name: getattr(self, name) for name in ("row", "text", "label", "answer", "skipped")}
+        parts = [f"{name}={_brief.repr(value)}" for name, value in shown.items() if value is not None]
+        return f"Explanation({', '.join(parts)}, methods={list(self.scores)})"
+
+    def _repr_html_(self) -> str:
+        return explanations_fragment([self])
+
+    def save(self, path: str | Path) -> None:
+        """Write a .jsonl, .parquet, .csv or .html file."""
+        save_explanations([self], path)
+
+    def to_pandas(self, unit: str = "word") -> "pandas.DataFrame":
+        """One row for each method and word, or with `unit="token"` each method and token."""
+        return explanations_frame([self], unit)
+
+
+def _as_explanation(record: ExplanationRecord) -> Explanation:
+    if not isinstance(record, ExplanationRecord):
+        raise JaxplainError(f"Explanations cannot hold a {type(record).__name__}. Pass results of explain().")
+    return record if isinstance(record, Explanation) else Explanation(**_values(record))
+
+
+class Explanations(Sequence[Explanation]):
+    """Explanations in input order. A notebook shows them as heat maps."""
+
+    def __init__(self, explanations: Iterable[ExplanationRecord] = ()) -> None:
+        self._items = [_as_explanation(record) for record in explanations]
+
+    @overload
+    def __getitem__(self, index: int) -> Explanation: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Explanations": ...
+    def __getitem__(self, index: int | slice) -> "Explanation | Explanations":
+        return Explanations(self._items[index]) if isinstance(index, slice) else self._items[index]
+
+    def __iter__(self) -> Iterator[Explanation]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        methods = list(dict.fromkeys(method for item in self for method in item.scores))
+        return f"Explanations(texts={len(self)}, methods={methods})"
+
+    def _repr_html_(self) -> str:
+        return explanations_fragment(self)
+
+    def save(self, path: str | Path) -> None:
+        """Write a .jsonl, .parquet, .csv or .html file."""
+        save_explanations(self, path)
+
+    def to_pandas(self, unit: str = "word") -> "pandas.DataFrame":
+        """One row for each text, method and word, or with `unit="token"` each token."""
+        return explanations_frame(self, unit)
+
+
+class Report(ReportRecord):
+    """Methods against metrics. A notebook shows it as a table with curves."""
+
+    def __repr__(self) -> str:
+        metrics = list(dict.fromkeys(metric for by_metric in self.results.values() for metric in by_metric))
+        return f"Report(methods={list(self.results)}, metrics={metrics})"
+
+    def _repr_html_(self) -> str:
+        return report_fragment(self)
+
+    def save(self, path: str | Path) -> None:
+        """Write a .json, .csv, .md, .tex or .html file, or the curves as .png, .svg or .pdf."""
+        save_report(self, path)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """One row for each method and metric."""
+        return report_frame(self)
+
+
+def load_results(path: str | Path) -> Explanations | Report:
+    """Reopen explanations (.jsonl, .parquet) or a report (.json). No model is needed."""
+    saved = read_saved(path)
+    return Report(**_values(saved)) if isinstance(saved, ReportRecord) else Explanations(saved)

@@ -1,0 +1,83 @@
+"""The one place where a file's extension picks its format."""
+
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+
+from jaxplain.atomic import check_writable
+from jaxplain.errors import JaxplainError
+from jaxplain.files.explanation_json import read_jsonl, write_jsonl
+from jaxplain.files.flat_tables import write_explanations_csv, write_report_csv
+from jaxplain.files.parquet import import_arrow, read_parquet, write_parquet
+from jaxplain.files.report_json import read_report_json, write_report_json
+from jaxplain.files.report_markup import write_report_latex, write_report_markdown
+from jaxplain.records import ExplanationRecord, ReportRecord
+from jaxplain.views.drawing import import_matplotlib
+from jaxplain.views.page import write_explanations_page, write_report_page
+from jaxplain.views.plots import write_curves
+
+_IMAGES = (".png", ".svg", ".pdf")
+_EXPLANATION_WRITERS: dict[str, Callable[[Iterable[ExplanationRecord], Path], None]] = {
+    ".jsonl": write_jsonl,
+    ".parquet": write_parquet,
+    ".csv": write_explanations_csv,
+    ".html": write_explanations_page,
+}
+_REPORT_WRITERS: dict[str, Callable[[ReportRecord, Path], None]] = {
+    ".json": write_report_json,
+    ".csv": write_report_csv,
+    ".md": write_report_markdown,
+    ".tex": write_report_latex,
+    ".html": write_report_page,
+    **dict.fromkeys(_IMAGES, write_curves),
+}
+_READERS: dict[str, Callable[[Path], Iterable[ExplanationRecord] | ReportRecord]] = {
+    ".jsonl": read_jsonl,
+    ".parquet": read_parquet,
+    ".json": read_report_json,
+}
+
+
+def _checked(path: str | Path, extensions: Collection[str], action: str) -> Path:
+    if not isinstance(path, str | Path):
+        raise JaxplainError(f"Cannot {action} a {type(path).__name__}. Give a file's path.")
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in extensions:
+        raise JaxplainError(
+            f"Cannot {action} {path}: the extension picks the format. Use one of {', '.join(extensions)}."
+        )
+    if path.suffix.lower() == ".parquet":
+        import_arrow()
+    if path.suffix.lower() in _IMAGES:
+        import_matplotlib()
+    return path
+
+
+def check_explanations_path(path: str | Path) -> Path:
+    """Refuse an unknown extension, a missing extra or an unwritable place, before any work starts."""
+    path = _checked(path, _EXPLANATION_WRITERS, "save explanations to")
+    check_writable(path)
+    return path
+
+
+def check_report_path(path: str | Path) -> Path:
+    """Refuse an unknown extension, a missing extra or an unwritable place, before any work starts."""
+    path = _checked(path, _REPORT_WRITERS, "save a report to")
+    check_writable(path)
+    return path
+
+
+def save_explanations(records: Iterable[ExplanationRecord], path: str | Path) -> None:
+    """Write records as they arrive, so that memory does not grow with their number."""
+    path = check_explanations_path(path)
+    _EXPLANATION_WRITERS[path.suffix.lower()](records, path)
+
+
+def save_report(report: ReportRecord, path: str | Path) -> None:
+    path = check_report_path(path)
+    _REPORT_WRITERS[path.suffix.lower()](report, path)
+
+
+def read_saved(path: str | Path) -> Iterable[ExplanationRecord] | ReportRecord:
+    """A report, or a stream of explanations."""
+    path = _checked(path, _READERS, "reopen results from")
+    return _READERS[path.suffix.lower()](path)

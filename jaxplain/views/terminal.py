@@ -1,0 +1,138 @@
+"""Heat maps and reports in a terminal. Users' text goes in as `Text`, which rich never reads as markup."""
+
+import numpy as np
+from rich import box
+from rich.color import Color, blend_rgb
+from rich.color_triplet import ColorTriplet
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.style import Style
+from rich.table import Table
+from rich.text import Text
+
+from jaxplain.files.escaping import printable as printable
+from jaxplain.files.report_wording import Cell, Column, ReportWording, describe_report
+from jaxplain.records import ExplanationRecord, ReportRecord
+from jaxplain.views import heat
+
+_TOP_WORDS = 5
+_FAINTEST = 0.1  # weaker words keep the terminal's own colours
+_WHITE = ColorTriplet(255, 255, 255)
+
+
+def _print(console: Console, content: RenderableType, indent: int = 0) -> None:
+    console.print(Padding(content, (0, 0, 0, indent), expand=False) if indent else content)
+
+
+def _plain(console: Console, text: str, style: str = "") -> Text:
+    """Also spells out what the console's encoding lacks, which would otherwise end the program."""
+    encoded = printable(text).encode(console.encoding, "backslashreplace")
+    return Text(encoded.decode(console.encoding), style)
+
+
+def _heat_style(strength: float, few_colours: bool) -> Style:
+    if abs(strength) < _FAINTEST:
+        return Style.null()
+    if few_colours:
+        colour = "yellow" if strength > 0 else "cyan"
+        return Style(color=colour, reverse=abs(strength) > 0.5)
+    full = Color.parse(heat.POSITIVE if strength > 0 else heat.NEGATIVE).get_truecolor()
+    # Both colours are set, so the word is legible on a light or a dark terminal.
+    return Style(color="#000000", bgcolor=Color.from_triplet(blend_rgb(_WHITE, full, 0.8 * abs(strength))))
+
+
+def _heat_map(console: Console, passages: list[list[heat.Piece]], scores: np.ndarray | None) -> Text:
+    pieces = [piece for passage in passages for piece in passage]
+    strengths = iter(
+        [0.0] * len(pieces) if scores is None else [row[2] for row in heat.shade(pieces, scores)]
+    )
+    few_colours = console.color_system in ("standard", "windows")
+    lines = []
+    for passage in passages:
+        line = Text()
+        for piece in passage:
+            style = _heat_style(next(strengths), few_colours)
+            style += Style(dim=piece.unread or None, underline=piece.in_answer or None)
+            parts = piece.text.replace("\r\n", "\n").replace("\t", "    ").split("\n")
+            line.append("\n".join(_plain(console, part).plain for part in parts), style)
+        lines.append(line)
+    return Text("\n").join(lines)
+
+
+def _top_words(record: ExplanationRecord, method: str) -> str:
+    scores = heat.over_layers(record.word_scores[method])
+    strongest = [index for index in np.argsort(-np.abs(scores), kind="stable")[:_TOP_WORDS] if scores[index]]
+    listed = "  ".join(f"{record.words[index]} {scores[index]:+.3g}" for index in strongest)
+    return f"top: {listed}" if listed else "no word has a score other than 0"
+
+
+def print_explanation(console: Console, record: ExplanationRecord) -> None:
+    """The prediction, then each method's word heat map and strongest words."""
+    heading = [_plain(console, f"#{record.row}", "dim"), _plain(console, heat.prediction(record), "bold")]
+    heading += [_plain(console, detail) for detail in heat.details(record)]
+    _print(console, Text("  ").join(part for part in heading if part))
+    passages = heat.cut_into_pieces(record, "word")
+    coloured = console.color_system is not None and not console.no_color
+    if not (coloured and record.word_scores) and (record.text.strip() or record.pair):
+        _print(console, _heat_map(console, passages, None), indent=2)
+    for method, scores in record.word_scores.items():
+        remarks = heat.method_remarks(record, method)
+        name = _plain(console, method, "bold") + _plain(console, remarks and f" ({remarks})", "not bold")
+        _print(console, name, indent=2)
+        if coloured:
+            _print(console, _heat_map(console, passages, scores), indent=4)
+        _print(console, _plain(console, _top_words(record, method), "dim"), indent=4)
+    for caution in heat.cautions(record):
+        _print(console, _plain(console, caution, "italic"), indent=2)
+    console.print()
+
+
+def _table(console: Console, wording: ReportWording, shown: list[int], with_seconds: bool) -> Table:
+    def heading(column: Column) -> Text:
+        name = column.heading
+        if console.options.ascii_only:
+            name = name.replace(" ↑", " ^").replace(" ↓", " v")
+        return Text("\n").join(_plain(console, part) for part in (name, column.count) if part)
+
+    def cell(value: Cell) -> Text:
+        detail = "".join(f" {part}" for part in (value.interval, value.count) if part)
+        return Text.assemble((value.mean, "bold" if value.leads else ""), (detail, "dim"))
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("method", overflow="fold")
+    for index in shown:
+        table.add_column(heading(wording.columns[index]), justify="right", overflow="fold")
+    if with_seconds:
+        table.add_column("seconds", justify="right", overflow="fold")
+    for row in wording.rows:
+        cells = [cell(row.cells[index]) for index in shown]
+        table.add_row(_plain(console, row.method), *cells, *([row.seconds] if with_seconds else []))
+    return table
+
+
+def _tables(console: Console, wording: ReportWording) -> list[Table]:
+    """As many tables as it takes for no number to be broken across lines."""
+    unbounded = console.options.update(max_width=100_000)
+    groups: list[list[int]] = [[]]
+    for index in range(len(wording.columns)):
+        wider = _table(console, wording, [*groups[-1], index], with_seconds=len(groups) == 1)
+        if groups[-1] and console.measure(wider, options=unbounded).maximum > console.width:
+            groups.append([])
+        groups[-1].append(index)
+    return [_table(console, wording, group, with_seconds=group is groups[0]) for group in groups]
+
+
+def print_report(console: Console, report: ReportRecord) -> None:
+    """The table with intervals and times, then the leader tests, protocols and notes."""
+    wording = describe_report(report)
+    _print(console, _plain(console, wording.title, "bold"))
+    for table in _tables(console, wording):
+        console.print()
+        _print(console, table)
+    console.print()
+    _print(console, Text(wording.key, "dim"))
+    for heading, sentences in wording.sections.items():
+        console.print()
+        _print(console, Text(heading, "bold"))
+        for sentence in sentences:
+            _print(console, _plain(console, sentence), indent=2)
