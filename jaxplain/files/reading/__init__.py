@@ -1,0 +1,1 @@
+"""The one input reader. `examples.read_examples` is its entrance."""

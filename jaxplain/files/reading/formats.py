@@ -1,0 +1,100 @@
+"""Which reader a source needs."""
+
+import os.path
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from jaxplain.errors import JaxplainError, check_choice
+from jaxplain.files.reading.columnar import read_dataset, read_parquet
+from jaxplain.files.reading.delimited import read_conllu, read_delimited
+from jaxplain.files.reading.eraser import is_eraser, read_eraser
+from jaxplain.files.reading.json_files import read_json
+from jaxplain.files.reading.source import Source
+from jaxplain.files.reading.table import Options, Table
+from jaxplain.files.reading.workbook import read_workbook
+
+FORMATS = ("csv", "tsv", "text", "json", "jsonl", "parquet", "xlsx", "conllu", "dataset")
+_ALIASES = {"txt": "text", "tab": "tsv", "ndjson": "jsonl", "pq": "parquet", "xlsm": "xlsx"}
+_SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx"}
+_UNSUPPORTED = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file",
+    b"%PDF-": "a PDF",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"BZh91AY": "compressed with bzip2",
+}
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+_EXTENSION = re.compile(r"\.[A-Za-z]\w{0,7}$")
+_JSON_START = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{\s*"|"[^\n]*"\s*[,\]]\s*("|$)))')
+
+
+def open_table(given: str | Path, options: Options) -> tuple[str, Table]:
+    """The source's name for messages, and its table."""
+    kind = None
+    if options.input_format is not None:
+        kind = options.input_format.lower()
+        kind = _ALIASES.get(kind, kind)
+        check_choice("--input-format", kind, FORMATS)
+        options = replace(options, input_format=kind)
+    if not str(given):
+        raise JaxplainError("The input's name is empty. Give a file, a data set, or - for standard input.")
+    path = None if str(given) == "-" else Path(os.path.expanduser(given))  # noqa: PTH111 (never raises)
+    if path is not None and _is_dataset(str(given), path, options):
+        _refuse_unused(str(given), "a workbook", sheet=options.sheet)
+        return str(given), read_dataset(str(path), options)
+
+    source = Source(path, options.encoding)
+    kind = kind or _guess_format(source)
+    _refuse_unused(source.name, "a data set", config=options.config, split=options.split)
+    if kind == "xlsx":
+        return source.name, read_workbook(source, options)
+    _refuse_unused(source.name, "a workbook", sheet=options.sheet)
+    if kind == "parquet":
+        table = read_parquet(source)
+    elif kind in ("json", "jsonl"):
+        table = read_json(source, kind, options)
+        table = read_eraser(source, table) if is_eraser(table) else table
+    elif kind == "conllu":
+        table = read_conllu(source)
+    else:
+        table = read_delimited(source, kind, options)
+    return source.name, table
+
+
+def _is_dataset(given: str, path: Path, options: Options) -> bool:
+    try:
+        if options.input_format == "dataset" or path.is_dir():
+            return True
+        if path.exists():
+            return False
+    except OSError:
+        return False  # opening it reports the cause
+    in_local_folder = len(path.parts) > 1 and path.parent.is_dir()
+    if options.input_format or in_local_folder or _EXTENSION.search(given) or not _HUB_NAME.fullmatch(given):
+        shown = given if given.isprintable() else repr(given)
+        raise JaxplainError(f"No such file: {shown}. Check the path.")
+    return True
+
+
+def _guess_format(source: Source) -> str:
+    head = source.head(8)
+    for signature, kind in _SIGNATURES.items():
+        if head.startswith(signature):
+            return kind
+    for signature, what in _UNSUPPORTED.items():
+        if head.startswith(signature):
+            raise JaxplainError(f"{source.name} is {what}. Save it as CSV, xlsx or plain text.")
+    extension = source.suffix.removeprefix(".")
+    kind = _ALIASES.get(extension, extension)
+    if kind in ("json", "jsonl", "parquet", "xlsx", "conllu"):
+        return kind
+    if _JSON_START.match(source.head(4096).decode(source.encoding, "ignore").lstrip("\ufeff")):
+        return "json"
+    return kind if kind in ("csv", "tsv") else "text"
+
+
+def _refuse_unused(name: str, needs: str, **given: str | None) -> None:
+    for option, value in given.items():
+        if value is not None:
+            raise JaxplainError(f"--{option} is for {needs}, and {name} is not one. Leave it out.")

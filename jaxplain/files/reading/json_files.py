@@ -1,0 +1,182 @@
+"""JSON and JSON Lines."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from jaxplain.errors import JaxplainError
+from jaxplain.files.reading import clues
+from jaxplain.files.reading.source import Source
+from jaxplain.files.reading.table import (
+    MAX_JSON_CHARACTERS,
+    MAX_JSON_DEPTH,
+    MAX_JSON_KEYS,
+    Options,
+    Row,
+    RowError,
+    Table,
+    fault,
+    quote,
+)
+
+Records = Callable[[], Iterable[tuple[int, Any]]]
+BLANK_LINE = object()
+_TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels. Flatten it."
+
+
+def read_json(source: Source, kind: str, options: Options) -> Table:
+    if _holds_a_record_a_line(source, kind):
+        table = _tabulate(source.name, lambda: json_lines(source), "line")
+        table.notes = ["JSON Lines", source.encoding]
+        return table
+    document = _load(source)
+    try:
+        is_squad = _is_squad(document)
+        records = list(_squad_questions(document)) if is_squad else _unwrap(source.name, document, options)
+    except (KeyError, TypeError) as error:
+        raise JaxplainError(
+            f"{source.name} is not valid SQuAD JSON. "
+            "Give each article 'paragraphs', and each paragraph a 'context' and 'qas' with a 'question'."
+        ) from error
+    table = _tabulate(source.name, lambda: enumerate(records, 1), "question" if is_squad else "record")
+    table.notes = ["SQuAD JSON" if is_squad else "JSON", source.encoding]
+    return table
+
+
+def json_lines(source: Source) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(source.lines(), 1):
+        try:
+            yield number, _decode(line) if line.strip() else BLANK_LINE
+        except json.JSONDecodeError as error:
+            raise fault(source.name, "line", number, _invalid(error, error.pos + 1)) from None
+        except RowError as error:
+            raise fault(source.name, "line", number, error) from None
+
+
+def _holds_a_record_a_line(source: Source, kind: str) -> bool:
+    """Either extension is found on either kind of file, so the first lines decide."""
+    lines = source.lines(MAX_JSON_CHARACTERS) if kind == "json" else source.lines()
+    top = [line.strip() for line in islice(filter(str.strip, lines), 2)]
+    if len(top) < 2:
+        return not top
+    try:
+        _decode(top[0])
+    except (json.JSONDecodeError, RowError):
+        return kind == "jsonl" and top[0] != "{" and not top[0].startswith("[")
+    return True
+
+
+def _load(source: Source) -> Any:
+    lines, size = [], 0
+    for line in source.lines(MAX_JSON_CHARACTERS):
+        lines.append(line)
+        if (size := size + len(line)) > MAX_JSON_CHARACTERS:
+            raise JaxplainError(
+                f"{source.name} is over the limit of {MAX_JSON_CHARACTERS:,} characters. Save it as JSONL."
+            )
+    try:
+        return _decode("".join(lines))
+    except json.JSONDecodeError as error:
+        raise fault(source.name, "line", error.lineno, _invalid(error, error.colno)) from None
+    except RowError as error:
+        raise JaxplainError(f"{source.name}: {error}") from None
+
+
+def _invalid(error: json.JSONDecodeError, column: int) -> str:
+    return (
+        f"not valid JSON ({error.msg.removesuffix(' at')} at character {column}). "
+        "Mend it, or set --input-format if the file is not JSON."
+    )
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record: dict[str, Any] = {}
+    for key, value in pairs:
+        if record.setdefault(key, value) != value:
+            raise RowError(f"an object has the key {quote(key)} twice. Remove one.")
+    return record
+
+
+# Numbers stay as they are written, and NaN is what Python writes for a missing value.
+_DECODER = json.JSONDecoder(
+    parse_int=str,
+    parse_float=str,
+    parse_constant=lambda name: None if name == "NaN" else name,
+    object_pairs_hook=_without_repeats,
+)
+
+
+def _decode(text: str) -> Any:
+    try:
+        value = _DECODER.decode(text)
+    except RecursionError:
+        raise RowError(_TOO_DEEP) from None
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        nested = [item.values() if isinstance(item, dict) else item for item in level if _is_nested(item)]
+        if not nested:
+            return value
+        level = [child for children in nested for child in children]
+    raise RowError(_TOO_DEEP)
+
+
+def _is_nested(value: Any) -> bool:
+    return isinstance(value, dict | list)
+
+
+def _is_squad(document: Any) -> bool:
+    articles = document.get("data") if isinstance(document, dict) else None
+    return isinstance(articles, list) and any(isinstance(a, dict) and "paragraphs" in a for a in articles[:1])
+
+
+def _squad_questions(document: Any) -> Iterator[dict[str, Any]]:
+    for article in document["data"]:
+        for paragraph in article["paragraphs"]:
+            for entry in paragraph["qas"]:
+                question = {"question": entry["question"], "context": paragraph["context"]}
+                yield question | {"answers": [] if entry.get("is_impossible") else entry.get("answers")}
+
+
+def _unwrap(name: str, document: Any, options: Options) -> list[Any]:
+    """The records of a list, of an object around a list, or of an object of columns."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    values = list(document.values())
+    lists = [key for key, value in document.items() if isinstance(value, list)]
+    tables = [key for key in lists if document[key] and isinstance(document[key][0], dict)]
+    texts = {clues.fold(options.text_column or "text"), "annotationid", *clues.TEXT_NAMES, *dict(clues.PAIRS)}
+    if any(isinstance(value, str) and clues.fold(key) in texts for key, value in document.items()):
+        return [document]
+    if len(tables) == 1 and (len(lists) < len(values) or len(lists) == 1):
+        return document[tables[0]]
+    if lists and len(lists) == len(values) > len(tables) and len(set(map(len, values))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if values and all(isinstance(value, dict) for value in values):
+        if not all(key.isdecimal() for value in values for key in value):
+            return values  # records by their ids
+        indices = dict.fromkeys(key for value in values for key in value)  # as pandas writes by default
+        return [{key: column.get(index) for key, column in document.items()} for index in indices]
+    if lists:
+        raise JaxplainError(f"Cannot tell where the rows of {name} are. Save it as one list of objects.")
+    return [document]
+
+
+def _tabulate(name: str, records: Records, unit: str) -> Table:
+    """A column for every key that any record has. A bare string is a text."""
+    keys: dict[str, None] = {}
+    for number, record in records():
+        if isinstance(record, list | bool):
+            raise fault(name, unit, number, 'neither an object nor a string. Write it as {"text": ...}.')
+        if record is not BLANK_LINE and record is not None:
+            keys |= dict.fromkeys(record if isinstance(record, dict) else ["text"])
+        if len(keys) > MAX_JSON_KEYS:
+            reason = f"past the limit of {MAX_JSON_KEYS:,} different keys. Give every record the same keys."
+            raise fault(name, unit, number, reason)
+
+    def rows() -> Iterator[Row]:
+        for number, record in records():
+            fields = record if isinstance(record, dict) else {"text": record}
+            yield number, () if record is BLANK_LINE else [fields.get(key) for key in keys]
+
+    return Table(names=list(keys), rows=rows, unit=unit)

@@ -1,0 +1,269 @@
+"""CSV, TSV and plain text, as people save them."""
+
+import csv
+import gzip
+import io
+import sys
+import tempfile
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxplain.errors import JaxplainError, JaxplainWarning
+from jaxplain.files.reading.examples import read_examples
+from jaxplain.files.reading.table import MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS
+
+ROWS = [
+    ("A lovely film, truly.", "1"),
+    ('Café crème isn’t "fine"; at all', "0"),
+    ("NA", "0"),
+    ("007", "1"),
+    ("null", "1"),
+    ("Two\nlines in one text", "0"),
+]
+HEADER = ("text", "label")
+
+
+def table(rows, **dialect):
+    stream = io.StringIO()
+    csv.writer(stream, lineterminator="\n", **dialect).writerows(rows)
+    return stream.getvalue()
+
+
+CLEAN = table([HEADER, *ROWS])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="data.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_examples(tmp_path / name, **options)
+
+    return read
+
+
+def pairs(examples):
+    return [(example.text, example.label) for example in examples]
+
+
+FORMS = {
+    "clean": CLEAN,
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    "cp1252": CLEAN.encode("cp1252"),
+    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "semicolons": table([HEADER, *ROWS], delimiter=";"),
+    "tabs": table([HEADER, *ROWS], delimiter="\t"),
+    "all quoted": table([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
+    "spaces after commas": table([HEADER, *ROWS], quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "spaces before bare fields": CLEAN.replace(",1\n", ", 1\n").replace(",0\n", ", 0\n").replace(",l", ", l"),
+    "excel hint": "sep=;\n" + table([HEADER, *ROWS], delimiter=";"),
+    "title": "Reviews\n\n" + CLEAN,
+    "padded title": "Reviews,\n,\n" + CLEAN,
+    "export details": "Exported:,2024-01-31\nBy:,Ann\n" + CLEAN,
+    "empty rows": CLEAN.replace("NA,0\n", "\n,\nNA,0\n  \n") + ",\n\n",
+    "trailing separators": table([(*row, "") for row in [HEADER, *ROWS]]),
+    "no header": table(ROWS),
+    "no header, label first": table([row[::-1] for row in ROWS]),
+    "label first": table([row[::-1] for row in [HEADER, *ROWS]]),
+    "capitals": table([(" TEXT ", "Label"), *ROWS]),
+    "french": table([("Texte", "Étiquette"), *ROWS]),
+    "chinese": table([("文本", "标签"), *ROWS]),
+    "pandas index": table([("", *HEADER), *((at, *row) for at, row in enumerate(ROWS))]),
+}
+
+
+@pytest.mark.parametrize("name", ["data.csv", "data.TSV", "data.txt"])
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_like_the_clean_file(read, form, name):
+    examples = read(FORMS[form], name)
+    assert pairs(examples) == pairs(examples) == ROWS
+    assert len(examples) == len(ROWS)
+
+
+def test_the_description_says_what_was_taken_and_skipped(read):
+    examples = read("Survey\nText;Label\ncafé;1\n;\n;0\n".encode("cp1252"))
+    assert pairs(examples) == [("café", "1"), ("", "0")]
+    assert examples.description.endswith(
+        "data.csv: 2 rows; text from 'Text', label from 'Label' (semicolon-separated; cp1252; "
+        "skipped 1 title line above the header on line 2; skipped 1 blank line; 1 row without text)"
+    )
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Never closed', "plain", "more"],
+        ['"Opens here', "between", 'closes here"'],
+        ['"Jaws" is great', '"Whole"', 'a 5" disk'],
+        ['"Whole"', "plain", "more"],
+    ],
+)
+def test_a_tsv_keeps_stray_quotes_and_all_its_rows(read, texts):
+    content = "sentence\tlabel\n" + "".join(f"{text}\t1\n" for text in texts)
+    assert pairs(read(content, "data.tsv")) == [(text, "1") for text in texts]
+
+
+def test_rows_joined_by_two_stray_quotes_give_a_warning(read):
+    with pytest.warns(JaxplainWarning, match="line 2: a quoted field runs over"):
+        read('text,label\n"opens,1\nbetween,0\ncloses",1\n')
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Well, it was fine", "No, never again", "Well, maybe so"],
+        ['"Quoted" start', '"Unclosed', "  spaced  "],
+        ["It cost 1,000 dollars", "About 2,500 came"],
+        ["[SEP] is text", "{so is this}"],
+        ["a\u2028b\x0cc\x85d", "one\ttab", "none", "none again"],
+        ["Just one, single line"],
+        ["A fine film", "review", "Dull"],
+    ],
+)
+def test_plain_text_is_one_text_a_line(read, lines):
+    assert [example.text for example in read("\n\n".join(lines), "data.txt")] == lines
+
+
+def test_a_totals_row_gives_a_warning(read):
+    with pytest.warns(JaxplainWarning, match="holds totals"):
+        assert len(read(CLEAN + "Total,3\n")) == len(ROWS) + 1
+
+
+def test_a_csv_of_one_column_keeps_its_commas(read):
+    assert pairs(read('text\n"Well, yes"\nNo\n')) == [("Well, yes", None), ("No", None)]
+    assert pairs(read("text\nWell, yes\nNo\n")) == [("Well, yes", None), ("No", None)]
+
+
+def test_a_label_that_is_also_a_column_name_makes_no_header(read):
+    rows = [("Why", "question"), ("It was fine really.", "comment"), ("Who was in it?", "question")]
+    assert [example.text for example in read(table(rows))] == [text for text, _ in rows]
+
+
+def test_unknown_column_names_are_told_by_their_values(read):
+    content = table([("Arvostelu", "Luokka"), *ROWS])
+    assert pairs(read(content, wants_label=True)) == ROWS
+    assert pairs(read(content)) == [(text, None) for text, _ in ROWS]
+
+
+def test_options_settle_what_cannot_be_guessed(read):
+    content = "a:b\nхорошо:да\n".encode("cp1251")
+    options = {"encoding": "cp1251", "delimiter": ":", "text_column": "1", "label_column": "2"}
+    assert pairs(read(content, header=True, **options)) == [("хорошо", "да")]
+    assert pairs(read(content, header=False, **options)) == [("a", "b"), ("хорошо", "да")]
+    assert pairs(read("text,label\na,1\n", input_format="text")) == [("text,label", None), ("a,1", None)]
+
+
+def test_pairs(read):
+    content = "Hypothesis,Premise,label\nh,p,neutral\n"
+    assert [(e.text, e.pair) for e in read(content)] == [("p", "h")]
+    assert [(e.text, e.pair) for e in read(content, pair_column="none")] == [("p", None)]
+    assert [(e.text, e.pair) for e in read(content, text_column="hypothesis")] == [("h", None)]
+    swapped = read(content, text_column="1", pair_column="PREMISE")
+    assert [(e.text, e.pair) for e in swapped] == [("h", "p")]
+    asked = read("question,story\nWho?,Ann went home\n", wants_pair=True)
+    assert [(e.text, e.pair) for e in asked] == [("Who?", "Ann went home")]
+
+
+MISTAKES = [
+    ("text,label\na,1\nb, c,0\nd,1\n", {}, "line 3: 3 fields, but the header has 2.*--delimiter"),
+    ("text,label\na,1\nb\nd,1\n", {}, "line 3: 1 field, but"),
+    ("text,label\na,1\nb, c,\nd,1\n", {}, "line 3: 3 fields"),
+    ('text,label\n"a, b",1\n"open,0\nd,1\n', {}, "line 3: a quote opens"),
+    ("text,label\na,1\ntext,label\nb,0\n", {}, "line 3: the header comes again"),
+    ("Meinung\nGut\nSchlecht\n", {}, "line 1: cannot tell.*--header or --no-header"),
+    ("left,right\nit was fine,so it goes\nit was bad,so it went\n", {"header": True}, "--text-column"),
+    ("id,label\n1,0\n2,1\n", {}, "no clear text column"),
+    ("text,Text\na,b\n", {}, "Cannot tell which.*--text-column"),
+    (CLEAN, {"text_column": "body"}, r"no column 'body'.*'text' \(1\), 'label' \(2\)"),
+    (CLEAN, {"label_column": "3"}, "no column '3'"),
+    (CLEAN, {"wants_pair": True}, "--pair-column"),
+    ("text\na\n", {"wants_label": True}, "--label-column"),
+    ("text,class,topic\na,1,2\n", {"wants_label": True}, "Cannot tell which.*--label-column"),
+    ("", {}, "is empty"),
+    (f"```csv\n{CLEAN}```", {}, "code fence"),
+    ("text,label\n", {}, "no rows"),
+    ("text,label\n,1\n", {}, "no text"),
+    ("text\nочень хороший фильм\n".encode("cp1251"), {}, "--encoding"),
+    ("text\nété\n".encode() + b"caf\xe9\n", {}, "line 3: not valid utf-8"),
+    (gzip.compress(CLEAN.encode())[:-12], {}, "incomplete gzip"),
+    (bytes(range(256)), {}, "does not look like text"),
+    (CLEAN, {"encoding": "klingon"}, "Unknown --encoding"),
+    (CLEAN, {"delimiter": "ab"}, "--delimiter"),
+    (CLEAN, {"input_format": "cvs"}, "Did you mean 'csv'"),
+    (CLEAN, {"split": "test"}, "--split is for a data set"),
+]
+
+
+@pytest.mark.parametrize(("content", "options", "message"), MISTAKES, ids=[case[2] for case in MISTAKES])
+def test_mistakes_get_one_clear_line(read, content, options, message):
+    with pytest.raises(JaxplainError, match=message) as caught:
+        read(content, **options)
+    assert "\n" not in str(caught.value)
+
+
+def test_limits(read):
+    assert len(next(iter(read("text,label\n" + "a" * 200_000 + ",1\n"))).text) == 200_000
+    for size, limit in [(MAX_TEXT_CHARACTERS, "1,000,000"), (MAX_LINE_CHARACTERS, "16,000,000")]:
+        with pytest.raises(JaxplainError, match=f"line 2: .*limit of {limit}"):
+            read("fine\n" + "a" * (size + 1), "data.txt")
+
+
+@pytest.mark.parametrize("name", ["reviews.cvs", "data/reviews.csv", "./reviews", "a/b/c"])
+def test_a_mistyped_path_is_not_taken_for_a_data_set(name):
+    with pytest.raises(JaxplainError, match="^No such file: .*Check the path"):
+        read_examples(name)
+
+
+def test_standard_input_is_read_twice_and_leaves_no_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(CLEAN.encode()))))
+    examples = read_examples("-")
+    assert pairs(examples) == pairs(examples) == ROWS
+    del examples
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("row", ["{},1\n", '{{"text": "{}"}}\n', "{}\n"])
+def test_memory_does_not_grow_with_the_file(tmp_path, row):
+    path = tmp_path / "big"
+    path.write_text(row.format("a long text " * 200) * 5000)
+    tracemalloc.start()
+    assert sum(1 for _ in read_examples(path)) == 5000
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 2
+
+
+texts = st.text(st.sampled_from('ab ,;"\té好'), min_size=1, max_size=8).filter(str.strip)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(st.lists(texts, min_size=1, max_size=5), st.sampled_from(",;\t"), st.booleans())
+def test_what_the_csv_module_writes_comes_back(tmp_path_factory, texts, delimiter, label_first):
+    rows = [(text, str(at % 2)) for at, text in enumerate(texts)]
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    written = [row[::-1] if label_first else row for row in [HEADER, *rows]]
+    path.write_text(table(written, delimiter=delimiter), encoding="utf-8")
+    assert pairs(read_examples(path)) == rows
+
+
+@pytest.mark.filterwarnings("ignore::jaxplain.errors.JaxplainWarning")
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(
+    st.lists(st.sampled_from([*(bytes([byte]) for byte in b'a1 ,;\t\n\n\r"{}[]:\xe9\0'), b"text", b"label"])),
+    st.sampled_from(["csv", "tsv", "txt", "json", "jsonl"]),
+)
+def test_any_bytes_are_read_or_refused_clearly(tmp_path_factory, pieces, extension):
+    path = tmp_path_factory.getbasetemp() / f"noise.{extension}"
+    path.write_bytes(b"".join(pieces))
+    try:
+        examples = read_examples(path)
+    except JaxplainError as error:
+        assert "\n" not in str(error)
+    else:
+        assert len(list(examples)) == len(examples) > 0
