@@ -1,6 +1,7 @@
 """What all plots share: figures without pyplot, plain-text labels, and grids of signed values."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 from functools import cache, partial
 from types import ModuleType
@@ -37,6 +38,7 @@ def import_matplotlib(part: str = "figure") -> ModuleType:
 
 def new_figure(width: float, height: float) -> "Figure":
     figure = import_matplotlib().Figure(figsize=(width, height), dpi=120, layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.1, h_pad=0.08)
     # Until pyplot has made a figure, a notebook would show only this one's size.
     figure._repr_png_ = partial(_png, figure)
     return figure
@@ -66,7 +68,9 @@ def label(text: object, longest: int = _LONGEST_LABEL) -> str:
 
 
 def set_title(axes: "Axes", text: str) -> None:
-    axes.set_title(label(text, 100), loc="left", fontsize=11, **plain_style())
+    # matplotlib's own wrapping would read the text as mathematics.
+    lines = textwrap.wrap(label(text, 160), max(int(axes.bbox.width / axes.figure.dpi * 12), 30))
+    axes.set_title("\n".join(lines), loc="left", fontsize=11, **plain_style())
 
 
 def name_columns(axes: "Axes", names: Sequence[object]) -> None:

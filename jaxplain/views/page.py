@@ -55,11 +55,12 @@ def _piece_html(piece: heat.Piece, score: float, strength: float, tokens: list[s
         return f'<span class="unread" title="not read by the model">{text}</span>'
     if not piece.members:
         return text
-    classes = f"{'n' if strength < 0 else 'p'}{round(abs(strength) * _SHADES)}"
-    classes += " special" * piece.special + " answer" * piece.in_answer
     spelling = " ".join([tokens[index] for index in piece.members]) if tokens else piece.text
-    prefix = "" if spelling == piece.text else f"{_escaped(spelling)}: "
-    return f'<span class="{classes}" title="{prefix}{score:+.3g}">{text}</span>'
+    hover = f"{score:+.3g}" if spelling == piece.text else f"{_escaped(spelling)}: {score:+.3g}"
+    if piece.special:  # with its own direction, it does not decide that of the text
+        return f'<span class="special" dir="ltr" title="{hover}">{text}</span>'
+    shade = f"{'n' if strength < 0 else 'p'}{round(abs(strength) * _SHADES)}"
+    return f'<span class="{shade}{" answer" * piece.in_answer}" title="{hover}">{text}</span>'
 
 
 def _passages(passages: list[list[heat.Piece]], scores: np.ndarray, tokens: list[str] | None) -> list[Markup]:

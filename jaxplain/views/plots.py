@@ -76,7 +76,7 @@ def _caption(explanation: ExplanationRecord, subject: str) -> str:
 
 
 def _width(names: list[str], row_names: list[str]) -> float:
-    return max(6.5, _INCHES_PER_TOKEN * len(names) + drawing.label_inches(row_names) + 1.6)
+    return max(7.5, _INCHES_PER_TOKEN * len(names) + drawing.label_inches(row_names) + 1.6)
 
 
 def plot_layers(explanation: ExplanationRecord, method: str | None = None) -> "Figure":
@@ -100,7 +100,7 @@ def plot_layers(explanation: ExplanationRecord, method: str | None = None) -> "F
     others = [name for name in explanation.scores if name != method]
     totals = [heat.over_layers(by_piece(explanation.scores[name])) for name in (method, *others)]
     names, row_names = [piece.text for piece in pieces], ["sum", *others]
-    height = 0.25 * (len(layers) + len(totals)) + drawing.label_inches(names) + 1
+    height = 0.25 * (len(layers) + len(totals)) + drawing.label_inches(names) + 1.3
     figure = drawing.new_figure(_width(names, row_names), height)
     upper, lower = figure.subplots(2, height_ratios=[len(layers), len(totals)])
     image = drawing.draw_grid(upper, layers, heat.largest(layers))
@@ -161,11 +161,11 @@ def plot_heads(head_mask: Any) -> "Figure":
     else:
         kinds, names = _head_grid(head_mask), ["other", "important"]
     layers, heads = kinds.shape
-    figure = drawing.new_figure(max(0.34 * heads, 2.4) + 2.3, max(0.34 * layers, 1) + 1)
+    figure = drawing.new_figure(max(0.34 * heads, 2.4) + 2.5, max(0.34 * layers, 1) + 1)
     axes = figure.add_subplot()
     colours = ["#ebebeb", heat.NEGATIVE, "#e69f00", "#222222"]
     palette = drawing.import_matplotlib("colors").ListedColormap(colours)
-    axes.imshow(kinds, cmap=palette, vmin=-0.5, vmax=3.5, interpolation="nearest")
+    axes.imshow(kinds, cmap=palette, vmin=-0.5, vmax=3.5, aspect="auto", interpolation="nearest")
     drawing.rule_cells(axes, layers, heads)
     axes.set(xticks=range(heads), yticks=range(layers), xlabel="head", ylabel="layer")
     drawing.set_title(axes, f"{np.count_nonzero(kinds)} of {kinds.size} heads are important")

@@ -4,8 +4,7 @@ import numpy as np
 from rich import box
 from rich.color import Color, blend_rgb
 from rich.color_triplet import ColorTriplet
-from rich.console import Console, RenderableType
-from rich.padding import Padding
+from rich.console import Console
 from rich.style import Style
 from rich.table import Table
 from rich.text import Text
@@ -20,8 +19,10 @@ _FAINTEST = 0.1  # weaker words keep the terminal's own colours
 _WHITE = ColorTriplet(255, 255, 255)
 
 
-def _print(console: Console, content: RenderableType, indent: int = 0) -> None:
-    console.print(Padding(content, (0, 0, 0, indent), expand=False) if indent else content)
+def _print(console: Console, text: Text, indent: int = 0) -> None:
+    for line in text.wrap(console, max(console.width - indent, 1)):
+        line.rstrip()
+        console.print(Text(" " * indent) + line, soft_wrap=True)
 
 
 def _plain(console: Console, text: str, style: str = "") -> Text:
@@ -128,7 +129,7 @@ def print_report(console: Console, report: ReportRecord) -> None:
     _print(console, _plain(console, wording.title, "bold"))
     for table in _tables(console, wording):
         console.print()
-        _print(console, table)
+        console.print(table)
     console.print()
     _print(console, Text(wording.key, "dim"))
     for heading, sentences in wording.sections.items():

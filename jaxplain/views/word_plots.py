@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CLOUD_WORDS = 80
+# Zeros added to each mean. A plain mean would favour words seen once, and a plain sum words like "the".
+_SMOOTHING = 2
 
 
 def _scored(explanations: Iterable[ExplanationRecord]) -> list[ExplanationRecord]:
@@ -33,7 +35,7 @@ def _scored(explanations: Iterable[ExplanationRecord]) -> list[ExplanationRecord
 def top_words(
     explanations: Iterable[ExplanationRecord], method: str | None, count: int
 ) -> tuple[str, dict[str, dict[str, float]]]:
-    """The method, and by class the words with the highest total score. Each text is scaled to its largest."""
+    """The method, and by class the words with the highest smoothed mean score."""
     check_count("count", count)
     records = _scored(explanations)
     methods = list(dict.fromkeys(name for record in records for name in record.word_scores))
@@ -41,7 +43,7 @@ def top_words(
     check_choice("method", method, methods)
     if lacking := sum(method not in record.word_scores for record in records):
         warn(f"{lacking} of {len(records)} texts have no {method!r} scores, and are left out of the plot.")
-    totals: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    found: dict[str, dict[str, list[float]]] = {}
     for record in records:
         if method not in record.word_scores:
             continue
@@ -49,24 +51,23 @@ def top_words(
         if record.target_label not in (None, record.label):
             group += f", explaining {record.target_label}"  # these scores speak for another class
         scores = heat.over_layers(record.word_scores[method])
+        by_word = found.setdefault(group, defaultdict(list))
         for word, score in zip(record.words, (scores / heat.largest(scores)).tolist(), strict=True):
-            if math.isfinite(score) and not _is_punctuation(word):
-                totals[group][word.lower()] += score
-    top = {
-        group: {
-            word: total
-            for word, total in nlargest(count, totals[group].items(), key=itemgetter(1))
-            if total > 0
-        }
-        for group in sorted(totals)
-    }
+            if math.isfinite(score) and (bare := _without_punctuation(word)):
+                by_word[bare.lower()].append(score)
+    top = {group: _highest(found[group], count) for group in sorted(found)}
     if not any(top.values()):
         raise JaxplainError(f"No word has a positive {method!r} score. Plot another method or more texts.")
     return method, top
 
 
-def _is_punctuation(word: str) -> bool:
-    return all(unicodedata.category(character)[0] in "PZC" or character == "`" for character in word)
+def _highest(by_word: dict[str, list[float]], count: int) -> dict[str, float]:
+    means = {word: sum(scores) / (len(scores) + _SMOOTHING) for word, scores in by_word.items()}
+    return {word: mean for word, mean in nlargest(count, means.items(), key=itemgetter(1)) if mean > 0}
+
+
+def _without_punctuation(word: str) -> str:
+    return word.strip("`" + "".join(mark for mark in word if unicodedata.category(mark)[0] in "PZ"))
 
 
 def _panels(groups: list[str], width: float, height: float) -> tuple["Figure", list[tuple["Axes", str]]]:
@@ -84,9 +85,10 @@ def _panels(groups: list[str], width: float, height: float) -> tuple["Figure", l
 def plot_top_words(
     explanations: Iterable[ExplanationRecord], method: str | None = None, count: int = 15
 ) -> "Figure":
-    """Bars of the `count` words with the highest total score in each predicted class.
+    """Bars of the `count` words with the highest mean score in each predicted class.
 
-    Each text's scores are divided by their largest size. Case is ignored, and punctuation left out.
+    Each text's scores are divided by their largest size, and a word's mean is its sum over its count plus 2.
+    Case and the punctuation around a word are ignored.
     """
     method, top = top_words(explanations, method, count)
     bars = max(map(len, top.values()))
@@ -98,7 +100,7 @@ def plot_top_words(
         drawing.name_rows(axes, list(words))
         drawing.lighten_frame(axes, "x")
         axes.tick_params(axis="y", length=0)
-    figure.supxlabel(f"total scaled score, {drawing.label(method)}", fontsize=10, **drawing.plain_style())
+    figure.supxlabel(f"smoothed mean score, {drawing.label(method)}", fontsize=10, **drawing.plain_style())
     return figure
 
 
@@ -121,10 +123,10 @@ def _cloud_font(words: Iterable[str]) -> str:
 
 
 def plot_word_cloud(explanations: Iterable[ExplanationRecord], method: str | None = None) -> "Figure":
-    """A cloud for each predicted class, with words sized by the totals of `plot_top_words`."""
+    """A cloud for each predicted class, with words sized by the means of `plot_top_words`."""
     wordcloud = import_extra("wordcloud", "plot", "A word cloud")
     method, top = top_words(explanations, method, _CLOUD_WORDS)
-    clouds = [{drawing.label(word): total for word, total in words.items()} for words in top.values()]
+    clouds = [{drawing.label(word): mean for word, mean in words.items()} for words in top.values()]
     font = _cloud_font(word for words in clouds for word in words)
     figure, panels = _panels(list(top), 5, 3.8)
     for (axes, colour), words in zip(panels, clouds, strict=True):
@@ -135,8 +137,8 @@ def plot_word_cloud(explanations: Iterable[ExplanationRecord], method: str | Non
                 width=500,
                 height=330,
                 scale=2,
-                margin=4,
-                max_font_size=80,
+                margin=7,
+                max_font_size=56,
                 prefer_horizontal=1,
                 background_color="white",
                 color_func=lambda *_, colour=colour, **__: colour,
@@ -144,6 +146,6 @@ def plot_word_cloud(explanations: Iterable[ExplanationRecord], method: str | Non
             )
             axes.imshow(np.asarray(cloud.generate_from_frequencies(words).to_image()))
     figure.supxlabel(
-        f"size: total scaled score, {drawing.label(method)}", fontsize=10, **drawing.plain_style()
+        f"size: smoothed mean score, {drawing.label(method)}", fontsize=10, **drawing.plain_style()
     )
     return figure

@@ -1,0 +1,151 @@
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from jaxplain.results import Explanations, Report
+from tests.samples.builders import HOSTILE, explained, explanations, hostile, report
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
+    --disable-component-update --disable-sync --window-size=1200,900 --dump-dom""".split()  # noqa: SIM905
+HELPERS = """
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const seen = (selector, root) =>
+  all(selector, root).filter((e) => e.checkVisibility()).map((e) => e.textContent);
+const rows = (root) => seen(".caption .muted", root);
+const click = (selector, root = document) => root.querySelector(selector).click();
+const choose = (name) => {
+  const select = document.querySelector("select");
+  select.value = [...select.options].find((option) => option.text === name).value;
+  select.dispatchEvent(new Event("change"));
+};
+"""
+SHOWN = HOSTILE.replace("\x1b", r"\x1b")
+
+needs_chromium = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
+
+
+def in_browser(path, steps, *flags):
+    """Open the page, run `steps` in it, and return what they put in `found`."""
+    probe = f"""<script>{{ {HELPERS} const found = {{}};
+        try {{ {steps} }} catch (error) {{ found.error = error.stack; }}
+        document.body.innerHTML = "<pre></pre>"; document.body.firstChild.textContent = JSON.stringify(found);
+    }}</script>"""
+    with path.open("a", encoding="utf-8") as file:
+        file.write(probe)
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    command = [
+        CHROMIUM,
+        *FLAGS,
+        *as_root,
+        *flags,
+        f"--user-data-dir={path.parent / 'profile'}",
+        path.as_uri(),
+    ]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120)
+    output = re.search("<pre>(.*)</pre>", done.stdout, re.DOTALL)
+    assert output, done.stderr
+    found = json.loads(html.unescape(output[1]))
+    assert "error" not in found, found["error"]
+    return found
+
+
+def test_pages_carry_their_version_and_need_no_network(tmp_path):
+    for results in (Explanations(explanations()), Explanations(), Report(**vars(report()))):
+        results.save(tmp_path / "out.html")
+        page = (tmp_path / "out.html").read_text(encoding="utf-8")
+        assert 'content="jaxplain, format 1"' in page
+        assert not re.search(r"https?://|src=|href=|url\(|@import", page)
+
+
+def test_users_text_is_escaped_in_every_view():
+    for results in (Explanations([hostile()] * 2), Report(**vars(report(HOSTILE, HOSTILE)))):
+        fragment = results._repr_html_()
+        assert not re.search("<script>alert|<!--|\x1b", fragment)
+        assert SHOWN in html.unescape(fragment)
+
+
+def test_a_notebook_says_what_it_leaves_out():
+    fragment = Explanations([hostile()] * 51)._repr_html_()
+    assert fragment.count("<article") == 50
+    assert "first 50 of 51 texts" in fragment
+
+
+@needs_chromium
+def test_five_thousand_texts_page_filter_and_switch_quickly(tmp_path):
+    record = explained("a fine  film", {"gradsam": [0, 2, -1], "attcat": [1, 0, 0]})
+    records = [
+        replace(record, row=row, label=["no", "yes"][row % 2], gold="no" if row % 5 == 0 else None)
+        for row in range(4999)
+    ]
+    Explanations([*records, replace(hostile(), row=4999)]).save(tmp_path / "out.html")
+    found = in_browser(
+        tmp_path / "out.html",
+        """
+        const state = () => [document.querySelector("output").value, ...rows().slice(0, 2)];
+        found.opened = state();
+        found.elements = all("article").length;
+        found.tops = all("article:first-child .method").map((e) => e.getBoundingClientRect().top);
+        found.words = all("span", all(".word")[0]).map((e) => [e.title, getComputedStyle(e).backgroundColor]);
+        const start = performance.now();
+        click("[name=next]"); found.next = state();
+        click("[name=previous]"); found.previous = state();
+        choose("yes"); found.label = state();
+        click("[name=wrong]"); found.both = state();
+        found.wordView = seen(".text")[0];
+        click("[value=token]"); found.tokenView = seen(".text")[0];
+        choose("no"); found.nothing = state();
+        choose(all("option")[1].text); click("[value=word]");
+        found.hostile = [seen("article b")[0], seen(".text")[0]];
+        found.stepMilliseconds = (performance.now() - start) / 8;
+        found.paper = getComputedStyle(document.documentElement).backgroundColor;
+        """,
+        "--blink-settings=preferredColorScheme=0",
+    )
+    assert found["opened"] == found["previous"] == ["1–50 of 5000", "#0", "#1"]
+    assert found["next"] == ["51–100 of 5000", "#50", "#51"]
+    assert found["label"] == ["1–50 of 2499", "#1", "#3"]
+    assert found["both"] == ["1–50 of 500", "#5", "#15"]
+    assert found["nothing"] == ["No text matches"]
+    assert (found["wordView"], found["tokenView"]) == ("a fine  film", "[CLS]a fine  film[SEP]")
+    assert found["words"] == [
+        ["+0", "rgba(0, 0, 0, 0)"],
+        ["+2", "rgba(213, 94, 0, 0.8)"],
+        ["-1", "rgba(0, 114, 178, 0.4)"],
+    ]
+    assert found["tops"][0] == found["tops"][1]
+    assert found["hostile"] == [f"{SHOWN} (0.750)", SHOWN]
+    assert found["paper"] == "rgb(22, 24, 28)"
+    assert found["elements"] == 50
+    assert found["stepMilliseconds"] < 1000
+
+
+@needs_chromium
+def test_views_in_one_notebook_leave_each_other_alone(tmp_path):
+    results = Explanations(explanations())
+    views = [results, results, results[1], Report(**vars(report()))]
+    page = '<!doctype html><meta charset="utf-8">' + "".join(view._repr_html_() for view in views)
+    (tmp_path / "out.html").write_text(page, encoding="utf-8")
+    found = in_browser(
+        tmp_path / "out.html",
+        """
+        const [first, second, single, report] = all(".jaxplain");
+        click("[value=token]", first); click("[name=wrong]", second); click("[value=word]", single);
+        found.rows = [rows(first), rows(second), rows(single)];
+        found.texts = [first, second, single].map((root) => seen(".text", root)[0]);
+        found.hover = all(".token span", first).slice(3, 6).map((e) => e.title);
+        found.cells = all("td", report).slice(0, 3).map((e) => e.innerText.trim());
+        found.curves = all(".curve", report).map((e) => e.getAttribute("d"));
+        """,
+    )
+    assert found["rows"] == [["#0", "#1", "#2"], ["#0"], ["#1"]]
+    assert found["texts"] == ["<s>Café  isn't 😀</s>", "Café  isn't 😀", "Who"]
+    assert found["hover"] == ["Ġ Ġisn: -0.5", "-0.5", "ĠðŁĺ Ģ: +2"]
+    assert found["cells"] == ["0.500 [0.400, 0.600]", "-1.250 [-1.500, -1.000] n = 8", "1.50"]
+    assert found["curves"] == ["M95.0 182.5L243.0 96.2L428.0 10.0", "M95.0 240.0M428.0 96.2"]
