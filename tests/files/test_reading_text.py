@@ -129,6 +129,19 @@ def test_plain_text_is_one_text_a_line(read, lines):
     assert [example.text for example in read("\n\n".join(lines), "data.txt")] == lines
 
 
+def test_a_csv_without_quoting_keeps_its_quote_marks(read):
+    assert pairs(read('text,label\n"Jaws" is great,1\nfine,0\n')) == [('"Jaws" is great', "1"), ("fine", "0")]
+
+
+def test_labels_need_not_repeat_in_a_tiny_file(read):
+    assert pairs(read("so good,1\nso bad,0\n", wants_label=True)) == [("so good", "1"), ("so bad", "0")]
+
+
+def test_a_ragged_table_in_a_txt_is_not_taken_for_prose(read):
+    with pytest.raises(JaxplainError, match="line 2: 3 fields"):
+        read("so good,1\nbad, very bad,0\nok then,1\nfine it is,0\n", "data.txt")
+
+
 def test_a_totals_row_gives_a_warning(read):
     with pytest.warns(JaxplainWarning, match="holds totals"):
         assert len(read(CLEAN + "Total,3\n")) == len(ROWS) + 1

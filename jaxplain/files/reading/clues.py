@@ -86,5 +86,11 @@ def are_classes(cells: Sequence[str]) -> bool:
     return 0 < len(distinct) <= 0.75 * len(cells) and not any(map(is_sentence, distinct))
 
 
+def may_be_classes(cells: Sequence[str]) -> bool:
+    """Whether the cells are single words, and do not just number the rows."""
+    numbering = list(cells) == [str(number + 1) for number in range(len(cells))]
+    return bool(cells) and not numbering and all(word_count(cell) <= 1 for cell in cells)
+
+
 def filled_cells(rows: Sequence[Sequence[str]], column: int) -> list[str]:
     return [row[column].strip() for row in rows if column < len(row) and row[column].strip()]

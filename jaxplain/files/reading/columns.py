@@ -10,6 +10,7 @@ from jaxplain.files.reading.answers import looks_like_answers
 from jaxplain.files.reading.table import SAMPLE_ROWS, Columns, Options, Table
 
 _CLEARLY_LONGER = 3  # an article is, against its title; a premise is not, against its hypothesis
+_FEW_ROWS = 8  # too few to expect labels to repeat
 _MOST_LISTED = 12
 
 
@@ -129,6 +130,8 @@ class _Chooser:
             # A column with a name we do not know may be anything, so it is taken only in need.
             free = [column for column in self._unclaimed() if needed or not self.table.names[column]]
             candidates = [column for column in free if clues.are_classes(self._cells(column))]
+            if needed and not candidates and len(self.sample) < _FEW_ROWS:
+                candidates = [column for column in free if clues.may_be_classes(self._cells(column))]
         if needed or len(candidates) == 1:
             what = "label (or SQuAD-style answers)" if self.options.wants_pair else "label"
             return self._only(candidates, what, "--label-column")

@@ -122,7 +122,7 @@ def _evidence(head: Sequence[str], delimiter: str, usual: str | None, options: O
         known = 0 if at is None or len(rows[0]) < 2 else sum(map(_is_known, rows[0]))
         if at is not None and len(rows[0]) > 1 and (usual or share >= 0.8 or known > 1):
             best = max(best, (3, share))
-        elif width > 1 and share >= 0.7:
+        elif width > 1 and share >= 0.7 and (share == 1 or not _ends_in_labels(rows)):
             columns = [clues.filled_cells(rows, column) for column in range(width)]
             tight = not any(cell.startswith(" ") for row in rows for cell in row[1:2])
             # Prose has commas too, but with a space after them, and with no column of labels.
@@ -133,7 +133,17 @@ def _evidence(head: Sequence[str], delimiter: str, usual: str | None, options: O
                 best = max(best, (2, share))
             elif delimiter == "\t" or (usual and tight):
                 best = max(best, (1, share))
+        elif _ends_in_labels(rows):
+            best = max(best, (2, share))  # a ragged table, to be refused as one
     return best
+
+
+def _ends_in_labels(rows: Sequence[Sequence[str]]) -> bool:
+    return (
+        len(rows) > 2
+        and all(len(row) > 1 and row[-1].isalnum() for row in rows)
+        and (clues.are_classes([row[-1] for row in rows]))
+    )
 
 
 def _is_known(cell: str) -> bool:
@@ -201,7 +211,7 @@ def _quotes_are_text(source: Source, delimiter: str, padded: bool) -> bool:
         always &= bool(quoted)
         stray |= not all(map(_QUOTED_FIELD.fullmatch, quoted))
         bare |= any('"' in cell and not cell.startswith('"') for cell in row)
-        needed |= any('"' in cell[1:-1] or "," in cell for cell in quoted)
+        needed |= any('"' in cell[1:-1] or "," in cell for cell in filter(_QUOTED_FIELD.fullmatch, quoted))
     # Every line has all its fields, so no quote is needed to hold a row together.
     if not opened:
         return False

@@ -100,6 +100,8 @@ def _find_header(name: str, sample: Sequence[Row], unit: str, options: Options) 
         return None
     shown = quote(", ".join(first), 60)
     reason = f"cannot tell whether {shown} names the columns or is data. Say --header or --no-header."
+    if unit == "line":
+        reason += " For one text a line, use --input-format text."
     raise fault(name, unit, sample[at][0], reason)
 
 

@@ -121,7 +121,7 @@ class Source:
             from charset_normalizer import from_bytes
 
             # Only a hint: on short files the detector is often wrong.
-            best = from_bytes(foreign).best()
+            best = from_bytes(foreign, cp_exclusion=["utf_16_be", "utf_16_le"]).best()
             hint = f" (perhaps {best.encoding})" if best else ""
             raise JaxplainError(
                 f"{self.name} is not UTF-8 and does not look like cp1252. Name its --encoding{hint}."
