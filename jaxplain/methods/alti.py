@@ -1,0 +1,43 @@
+"""ALTI: how much of each token reaches the output of attention."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxplain.methods.attention import ATTENTION_ONLY
+from jaxplain.methods.calling import Scores, method
+from jaxplain.models.rules import centred, inverse_deviation
+from jaxplain.passes.numerics import positive, ratio
+from jaxplain.passes.run import Run
+from jaxplain.passes.sampling import map_over
+
+_DISTANCE_OFFSET = 1e-6  # PyTorch's distance function adds it, and so the authors' scores have it
+
+
+@method(source="Ferrando et al. 2022", **ATTENTION_ONLY | {"cost": "about 2 F"})
+def alti(run: Run) -> Scores:
+    """The product over blocks of each token's contribution to attention's output; sums to 1."""
+    scores = run.readout.astype(run.config.float_type)
+    for layer in reversed(range(run.config.layers)):
+        scores = scores @ _contributions(run, layer)
+    return scores
+
+
+def _contributions(run: Run, layer: int) -> Float[Array, "T T"]:
+    block, tensors, row = run.model.blocks[layer], run.tensors, run.row
+    x, attention, values = tensors.hidden[layer], tensors.attention[layer], tensors.values[layer]
+    kernel, bias = block.out.arrays
+    projected = values @ kernel.reshape(run.config.heads, -1, run.config.width)
+
+    def to_query(q: Int[Array, ""]) -> Float[Array, " T"]:
+        itself = jnp.arange(row.width) == q
+        parts = jnp.einsum("hk,hkd->kd", attention[:, q], projected) + itself[:, None] * x[q]
+        output = parts.sum(0) + bias
+        if not run.config.is_decoder:
+            deviation = inverse_deviation(jnp.where(row.real[q], output, jnp.arange(len(output))), 0.0)
+            parts = block.attention_norm.arrays[0] * centred(parts) * deviation
+            output = run.rules.norm(block.attention_norm, output)
+        nearness = positive(abs(output).sum() - abs(parts - output + _DISTANCE_OFFSET).sum(-1))
+        nearness = jnp.where(row.segments == row.segments[q], nearness, 0)
+        return jnp.where(nearness.any(), ratio(nearness, nearness.sum()), itself)
+
+    return map_over(to_query, row.width, 4 * run.at_once)

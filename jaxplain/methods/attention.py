@@ -1,0 +1,61 @@
+"""Methods that read attention alone."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxplain.methods.calling import Scores, method
+from jaxplain.methods.common import fresh_pooled, roll
+from jaxplain.methods.options import Index, layer_index
+from jaxplain.passes.run import Run
+
+Query = Literal["readout", "mean"]
+ATTENTION_ONLY: dict[str, Any] = {"cost": "1 F", "signed": False, "class_specific": False}
+
+
+def _reads_position(options: Mapping[str, Any]) -> bool:
+    return options.get("query") != "mean"
+
+
+def _queries(run: Run, query: Query) -> Float[Array, " T"]:
+    weights = run.readout if query == "readout" else run.row.real
+    return weights.astype(run.config.float_type) / (1 if query == "readout" else run.row.lengths)
+
+
+def _attended(run: Run, layer: int, query: Query) -> Scores:
+    return _queries(run, query) @ run.tensors.attention[layer_index(layer, run.config.layers)].mean(0)
+
+
+@method(source="Qiang et al. 2022 (RawAtt)", reads_position=_reads_position, **ATTENTION_ONLY)
+def raw_attention(run: Run, *, layer: int = -1, query: Query = "readout") -> Scores:
+    """Attention from the readout token in one block, averaged over heads.
+
+    `layer` counts blocks from 0, or back from -1. `query="mean"` averages over all queries.
+    """
+    return _attended(run, layer, query)
+
+
+@method(source="Jain et al. 2020 (FRESH)", **ATTENTION_ONLY)
+def cls_attention(run: Run, *, layer: int = -1, drop_query: bool = True) -> Scores:
+    """Raw attention pooled by word, without special tokens and the query; sums to 1."""
+    return fresh_pooled(_attended(run, layer, "readout"), run, drop_query)
+
+
+@method(source="Abnar and Zuidema 2020", reads_position=_reads_position, **ATTENTION_ONLY)
+def attention_rollout(run: Run, *, start_layer: Index = 0, query: Query = "readout") -> Scores:
+    """The product over blocks of head-averaged attention plus the identity; sums to 1."""
+    return roll(_queries(run, query), [a.mean(0) for a in run.tensors.attention], start_layer)
+
+
+@method(source="Wu and Ong 2021 (LAT)", **ATTENTION_ONLY)
+def attention_tracing(run: Run, *, mix_heads: bool = False) -> Scores:
+    """The product over blocks of each head's attention, with no residual; sums to the number of heads.
+
+    `mix_heads=True` averages the heads in every block, and sums to 1.
+    """
+    traces = _queries(run, "readout")[None, None]
+    for attention in reversed(run.tensors.attention):
+        traces = jnp.matmul(traces, attention.mean(0) if mix_heads else attention)
+    return traces.sum((0, 1))

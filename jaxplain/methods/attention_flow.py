@@ -1,0 +1,73 @@
+"""Attention as a flow network."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxplain.methods.attention import ATTENTION_ONLY
+from jaxplain.methods.calling import Scores, method
+from jaxplain.methods.common import shares
+from jaxplain.passes.run import Run
+
+_UNITS = 2**29  # SciPy's solver takes 32-bit whole numbers, and a residual can be twice a capacity
+_ACCURACY = 1e-12
+
+
+@method(source="Abnar and Zuidema 2020", on_host=True, **ATTENTION_ONLY | {"cost": "1 F + N flows"})
+def attention_flow(run: Run) -> Scores:
+    """The maximum flow from the readout to each token, through attention and residuals; sums to 1.
+
+    The flows are solved on the host, through a callback: `jit` and `vmap` work, `grad` gives 0.
+    """
+    capacities = jnp.stack(
+        [(a.mean(0) + jnp.eye(run.row.width, dtype=a.dtype)) / 2 for a in run.tensors.attention]
+    )
+    dtype = capacities.dtype
+
+    def on_host(bits: Any, segments: Any, readout: Any) -> np.ndarray:
+        values = np.ascontiguousarray(bits).view(dtype)[..., 0]
+        return _flows(values, np.asarray(segments), np.asarray(readout))[:, None].view(np.uint8)
+
+    # Floats cross as bytes: the callback's thread does not see `with jax.enable_x64()`, and would round them.
+    result = jax.ShapeDtypeStruct((run.row.width, dtype.itemsize), jnp.uint8)
+    bits = jax.lax.bitcast_convert_type(capacities, jnp.uint8)
+    flows = jax.pure_callback(on_host, result, bits, run.row.segments, run.readout, vmap_method="sequential")
+    return shares(jax.lax.bitcast_convert_type(flows, dtype), run.row)
+
+
+def _flows(
+    capacities: Float[np.ndarray, "L T T"], segments: Int[np.ndarray, " T"], readout: Bool[np.ndarray, " T"]
+) -> Float[np.ndarray, " T"]:
+    from scipy.sparse import csr_array
+
+    flows = np.zeros(len(segments), capacities.dtype)
+    for place in np.flatnonzero(readout):
+        tokens = np.flatnonzero(segments == segments[place])
+        own = capacities[:, tokens][:, :, tokens].astype(np.float64)
+        layers, count = own.shape[:2]
+        # Node (l, n) has the number l * count + n, and block l leads from level l + 1 down to level l.
+        layer, query, key = np.nonzero(own)
+        edges = ((layer + 1) * count + query).astype(np.int32), (layer * count + key).astype(np.int32)
+        graph = csr_array((own[layer, query, key], edges), shape=((layers + 1) * count,) * 2)
+        source = layers * count + int(np.searchsorted(tokens, place))
+        flows[tokens] = [_maximum_flow(graph, source, sink) for sink in range(count)]
+    return flows
+
+
+def _maximum_flow(residual: Any, source: int, sink: int) -> float:
+    """Solve with capacities rounded down, then again, more finely, on what is left."""
+    from scipy.sparse.csgraph import maximum_flow
+
+    total, bound = 0.0, 1.0  # at most `bound` more can flow
+    while bound > _ACCURACY:
+        unit = bound / _UNITS
+        rounded = residual.copy()
+        rounded.data = (rounded.data.clip(0, bound) / unit).astype(np.int32)
+        result = maximum_flow(rounded, source, sink)
+        total += result.flow_value * unit
+        residual = residual - result.flow * unit
+        bound = min(residual.nnz * unit, bound / 2)
+    return total

@@ -1,0 +1,134 @@
+"""Running methods on rows, and the pure functions that users call."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxplain.errors import JaxplainError
+from jaxplain.methods.registry import Call, Method, MethodSpecs, add, bind, read_methods
+from jaxplain.models.batch import Batch, is_single, read_batch, token_shape
+from jaxplain.models.heads import CustomHead
+from jaxplain.models.row import Row
+from jaxplain.models.running import check_model
+from jaxplain.models.transformer import Transformer
+from jaxplain.passes.run import Run
+from jaxplain.passes.sampling import variants_at_once
+from jaxplain.passes.target import Target, TargetLike, read_target
+
+Scores = Float[Array, "*layers T"]
+PureMethod = Callable[..., Float[Array, "B *layers T"]]
+
+
+class Explained(NamedTuple):
+    logits: Float[Array, "T_or_S C"]
+    prediction: Int[Array, "S ..."]
+    scores: list[Scores]  # one for each call
+    reports: list[dict[str, Float[Array, " S"]]]
+
+
+def explain_row(
+    model: Transformer, row: Row, target: Target, calls: Sequence[Call], at_once: int
+) -> Explained:
+    """Every call on one row, sharing passes."""
+    config = model.config
+    exact = replace(config, dtype="float32") if config.dtype == "bfloat16" else config
+    configs = [exact if call.method.full_precision else config for call in calls]
+    # This must cover the backward rules too, which are traced after the forward pass.
+    with jax.default_matmul_precision("highest"):
+        run = Run(model, row, target, exact if exact in configs else config, at_once=at_once)
+        logits = run.forward().logits
+        run = replace(run, target=target.resolved(logits, row, config))
+        results = [_apply(call, replace(run, config=own)) for call, own in zip(calls, configs, strict=True)]
+    valid = row.per_token(target.in_range(row, config))
+    scores = [jnp.where(row.real, jnp.where(valid, scores, jnp.nan), 0) for scores, _ in results]
+    return Explained(logits, target.prediction(logits, row, config), scores, [r for _, r in results])
+
+
+def _apply(call: Call, run: Run) -> tuple[Scores, dict[str, Array]]:
+    """For question answering, the start's scores plus the end's."""
+    options = call.options
+    ends = {"start": [0], "end": [1], "both": [0, 1]}[options.pop("explain", "both")]
+    if not (run.config.answers_questions and call.method.reads_position(options)):
+        ends = [0]
+    runs = [replace(run, end=end, reports={}) for end in ends]
+    results = [(scores_of(call.method, run, options), run.reports) for run in runs]
+    return jax.tree.map(lambda first, *rest: sum(rest, first), *results)
+
+
+def scores_of(method: Method, run: Run, options: dict[str, Any]) -> Scores:
+    if method.needs_class and run.target.function is not None:
+        raise JaxplainError(f"{method.name} needs a class as its target, not a function. Give a class index.")
+    if method.needs_head_rules and isinstance(run.model.head, CustomHead):
+        raise JaxplainError(f"{method.name} has no rules for a custom head. Choose a gradient method.")
+    return method.formula(run, **options).astype(run.config.float_type)
+
+
+def explain_rows(model: Transformer, rows: Row, target: Target, calls: Sequence[Call]) -> Explained:
+    return jax.vmap(partial(explain_row, model, calls=calls, at_once=variants_at_once(rows)))(rows, target)
+
+
+@jax.jit
+def _scores(model: Transformer, rows: Row, target: Target, calls: list[Call]) -> list[Array]:
+    return explain_rows(model, rows, target, calls).scores
+
+
+def call_padded(call: Call, params: Transformer, batch: Batch, target: TargetLike) -> Array:
+    """A method with the public signature, on a batch of shape [B, T]."""
+    scores, shape = (
+        jnp.asarray(call.method.formula(params, batch, target, **call.options)),
+        token_shape(batch),
+    )
+    if scores.ndim not in (2, 3) or (scores.shape[0], scores.shape[-1]) != shape:
+        raise JaxplainError(f"{call.method.name} gave scores of shape {scores.shape}. It must give {shape}.")
+    real = jnp.asarray(batch["attention_mask"], bool)
+    return jnp.where(real if scores.ndim == 2 else real[:, None], scores, 0)
+
+
+def run_calls(
+    params: Transformer, batch: Batch, target: TargetLike, calls: dict[str, Call]
+) -> dict[str, Array]:
+    rows = read_batch(batch, params.config)
+    ours = {key: call for key, call in calls.items() if not call.method.padded}
+    chosen = read_target(target, rows, params.config)
+    scores = dict(zip(ours, _scores(params, rows, chosen, list(ours.values())) if ours else [], strict=True))
+    single = is_single(batch)
+    for key in calls.keys() - ours.keys():
+        whole = {name: jnp.asarray(value)[None] for name, value in batch.items()} if single else batch
+        scores[key] = call_padded(calls[key], params, whole, target)
+    return {key: scores[key][0] if single else scores[key] for key in calls}
+
+
+def attribute(
+    params: Transformer, batch: Batch, methods: MethodSpecs, target: TargetLike = None
+) -> dict[str, Float[Array, "B *layers T"]]:
+    """Several methods at once, sharing their passes.
+
+    `methods` holds strings such as "gradsam:variant=att", or is a dict `{name: (method, options)}`.
+    """
+    check_model(params)
+    return run_calls(params, batch, target, read_methods(methods, params.config))
+
+
+def method(**facts: Any) -> Callable[[Callable[..., Scores]], PureMethod]:
+    """Register `formula(run, *, options)`, and make it the public `f(params, batch, target, *, options)`."""
+
+    def register(formula: Callable[..., Scores]) -> PureMethod:
+        entry = Method(name=formula.__name__, formula=formula, **facts)
+        add(entry)
+
+        def pure(params: Transformer, batch: Batch, target: TargetLike = None, **options: Any) -> Array:
+            check_model(params)
+            return run_calls(params, batch, target, {"": bind(entry, options, params.config)})[""]
+
+        own = inspect.signature(pure)
+        signature = own.replace(parameters=[*list(own.parameters.values())[:3], *entry.options.values()])
+        wraps(formula)(pure).__dict__.update(__signature__=signature, method=entry)
+        return pure
+
+    return register

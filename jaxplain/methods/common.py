@@ -1,0 +1,58 @@
+"""Steps that several families of methods share."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxplain.errors import JaxplainError
+from jaxplain.methods.options import layer_index
+from jaxplain.models.row import Row
+from jaxplain.passes.numerics import l2_norm, ratio
+from jaxplain.passes.run import Run
+
+Reduce = Literal["sum", "l1", "l2", "squared_l2"]
+
+
+def reduced(x: Float[Array, "T D"], how: Reduce) -> Float[Array, " T"]:
+    return {
+        "sum": lambda: x.sum(-1),
+        "l1": lambda: abs(x).sum(-1),
+        "l2": lambda: l2_norm(x),
+        "squared_l2": lambda: jnp.square(x).sum(-1),
+    }[how]()
+
+
+def roll(
+    start: Float[Array, " T"],
+    matrices: Sequence[Float[Array, "T T"]],
+    start_layer: int = 0,
+    normalize_rows: bool = True,
+) -> Float[Array, " T"]:
+    """start · M̂_L ⋯ M̂_1 with M̂ = M + I, as products of a vector and a matrix."""
+    vector = start.astype(matrices[0].dtype)
+    for matrix in reversed(matrices[layer_index(start_layer, len(matrices)) :]):
+        if normalize_rows:
+            vector /= matrix.sum(-1) + 1
+        vector += vector @ matrix
+    return vector
+
+
+def shares(scores: Float[Array, " T"], row: Row) -> Float[Array, " T"]:
+    """|s| / Σ|s| within each text."""
+    return ratio(abs(scores), row.total(abs(scores)))
+
+
+def fresh_pooled(scores: Float[Array, " T"], run: Run, drop_query: bool) -> Float[Array, " T"]:
+    """FRESH: word totals, without special tokens and the query, as shares. A word's pieces split its share."""
+    row = run.row
+    if row.word_ids is None or row.sequence_ids is None:
+        raise JaxplainError(
+            "Pooling by word needs 'word_ids' and 'sequence_ids' in the batch. Make it with jaxplain.encode."
+        )
+    # The query is the question in question answering, and the second text elsewhere.
+    query = row.sequence_ids == (0 if run.config.answers_questions else 1)
+    kept = (row.word_ids >= 0) & ~(query & drop_query)
+    same_word = row.same_text & (row.word_ids[:, None] == row.word_ids) & kept
+    return shares(ratio(same_word @ scores, same_word.sum(-1)), row)

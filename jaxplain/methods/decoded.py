@@ -1,0 +1,102 @@
+"""Scores of an inner layer, carried back to the input's tokens by a language-model head."""
+
+from functools import partial
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxplain.errors import JaxplainError
+from jaxplain.methods.calling import Scores, method
+from jaxplain.methods.hidden_states import class_activations
+from jaxplain.methods.options import Count, checked, keyword_options, layer_index
+from jaxplain.models.batch import Batch, read_batch, token_shape
+from jaxplain.models.heads import LMHead
+from jaxplain.models.row import Row
+from jaxplain.passes.numerics import positive
+from jaxplain.passes.run import Run
+
+Accumulate = Literal["token", "position"]
+Duplicates = Literal["copy", "split"]
+
+
+def _decode(
+    scores: Float[Array, " T"],
+    hidden: Float[Array, "T D"],
+    row: Row,
+    lm_head: LMHead,
+    tau: int | None,
+    accumulate: Accumulate,
+    duplicates: Duplicates,
+) -> Scores:
+    ids = jnp.where(row.real, row.require("input_ids"), 0)
+    same_id = row.same_text & (ids[:, None] == ids)
+    first = ~jnp.tril(same_id, -1).any(-1)
+    # Row t, column j: how likely position j decodes to token t. Only a token's first occurrence has a row.
+    distinct = first[:, None] & row.same_text
+    decoding = jnp.where(distinct, jax.nn.softmax(lm_head(hidden))[:, ids].T, 0)
+    if tau is not None:
+        order = jnp.argsort(jnp.where(distinct, decoding, -1), axis=0, descending=True, stable=True)
+        decoding = jnp.where(jnp.argsort(order, axis=0) < tau, decoding, 0)
+    if accumulate == "position":
+        return decoding.sum(0) * scores
+    by_token = same_id @ (decoding @ scores)
+    return by_token / jnp.maximum(same_id.sum(-1), 1) if duplicates == "split" else by_token
+
+
+@method(source="Decoding Layer Saliency", cost="1 F + 1 B + LM head", signed=False, class_specific=True)
+def decoded_grad_cam(
+    run: Run,
+    *,
+    lm_head: LMHead | None = None,
+    layer: int | Literal["all"] | None = None,
+    tau: Count | None = None,
+    accumulate: Accumulate = "token",
+    duplicates: Duplicates = "copy",
+) -> Scores:
+    """Grad-CAM at an inner layer, credited to the input tokens that each position decodes to.
+
+    `lm_head` is the pre-trained checkpoint's. `layer` defaults to the middle one; "all" gives [L + 1, T].
+    `tau` keeps only that many tokens for each position.
+    """
+    if lm_head is None:
+        raise JaxplainError(
+            "decoded_grad_cam needs the pre-trained model's language-model head. Pass "
+            "lm_head=load_lm_head(BASE), or write decoded_grad_cam:lm_head=BASE."
+        )
+    activations, count = class_activations(run), run.config.layers + 1
+
+    def at(layer: int) -> Scores:
+        hidden = run.tensors.hidden[layer]
+        return _decode(positive(activations[layer]), hidden, run.row, lm_head, tau, accumulate, duplicates)
+
+    if layer == "all":
+        return jnp.stack([at(layer) for layer in range(count)])
+    return at(run.config.layers // 2 if layer is None else layer_index(layer, count))
+
+
+def decode_layer_scores(
+    scores: Float[Array, "B T"],
+    hidden: Float[Array, "B T D"],
+    batch: Batch,
+    lm_head: LMHead,
+    *,
+    tau: Count | None = None,
+    accumulate: Accumulate = "token",
+    duplicates: Duplicates = "copy",
+) -> Float[Array, "B T"]:
+    """The decoding step of `decoded_grad_cam`, for any `scores` of the layer whose states are `hidden`."""
+    given = {"tau": tau, "accumulate": accumulate, "duplicates": duplicates}
+    options = checked("decode_layer_scores", keyword_options(decode_layer_scores), given)
+    shape, width = token_shape(batch), lm_head.config.width
+    if jnp.shape(scores) != shape or jnp.shape(hidden) != (*shape, width):
+        raise JaxplainError(
+            f"The scores have shape {jnp.shape(scores)} and the hidden states {jnp.shape(hidden)}. "
+            f"Give {shape} and {(*shape, width)}."
+        )
+    rows = read_batch(batch, lm_head.config)
+    scores = jnp.where(rows.real, jnp.reshape(scores, rows.real.shape), 0)
+    with jax.default_matmul_precision("highest"):
+        decode = jax.vmap(partial(_decode, lm_head=lm_head, **options))
+        return decode(scores, jnp.reshape(hidden, (*scores.shape, width)), rows).reshape(shape)

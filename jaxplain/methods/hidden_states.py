@@ -1,0 +1,48 @@
+"""Methods that read hidden states and their gradient."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxplain.methods.attention_gradients import ONE_PASS
+from jaxplain.methods.calling import Scores, method
+from jaxplain.methods.options import layer_index
+from jaxplain.passes.numerics import positive
+from jaxplain.passes.run import Run
+
+Side = Literal["input", "output"]
+
+
+def class_activations(run: Run) -> list[Float[Array, " T"]]:
+    """Σ_D h ⊙ ∇h, for the embeddings and for each block's output."""
+    return [(h * g).sum(-1) for h, g in zip(run.tensors.hidden, run.gradients().hidden, strict=True)]
+
+
+def _by_block(run: Run, hidden: Side) -> Float[Array, "L T"]:
+    activations = class_activations(run)
+    return jnp.stack(activations[:-1] if hidden == "input" else activations[1:])
+
+
+@method(source="Qiang et al. 2022", signed=True, **ONE_PASS)
+def cat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scores:
+    """Each block's input times its gradient, summed over blocks; `per_layer=True` gives [L, T]."""
+    terms = _by_block(run, hidden)
+    return terms if per_layer else terms.sum(0)
+
+
+@method(source="Qiang et al. 2022", signed=True, **ONE_PASS)
+def attcat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scores:
+    """CAT, with each block's term weighted by the mean attention that the token receives there."""
+    received = jnp.stack([a.mean(0).sum(0) for a in run.tensors.attention]) / run.row.lengths
+    terms = _by_block(run, hidden) * received
+    return terms if per_layer else terms.sum(0)
+
+
+@method(source="Decoding Layer Saliency (Grad-CAM)", signed=False, **ONE_PASS)
+def layer_grad_cam(run: Run, *, layer: int | Literal["all"] = 0) -> Scores:
+    """One hidden state times its gradient, rectified. Layer 0 is the embeddings; "all" gives [L + 1, T]."""
+    activations = class_activations(run)
+    return positive(
+        jnp.stack(activations) if layer == "all" else activations[layer_index(layer, len(activations))]
+    )

@@ -1,0 +1,182 @@
+"""Methods that differentiate by the embeddings, at the input or along a path to it."""
+
+from typing import Annotated, Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxplain.methods.attention_gradients import ONE_PASS
+from jaxplain.methods.calling import Scores, method
+from jaxplain.methods.common import Reduce, fresh_pooled, reduced, shares
+from jaxplain.methods.options import Between, Count
+from jaxplain.models.taps import Taps
+from jaxplain.passes.run import Input, Run
+from jaxplain.passes.sampling import sum_over, token_keys, uniform
+from jaxplain.passes.slopes import RescaleRules
+from jaxplain.passes.target import Objective
+
+Baseline = Literal["pad", "mask", "zero"]
+Rule = Literal["gauss_legendre", "left", "right", "midpoint"]
+_ALONG_A_PATH: dict[str, Any] = {"signed": True, "class_specific": True}
+
+
+def _gradient(run: Run, wrt: Input, objective: Objective = "logit") -> Float[Array, "T D"]:
+    gradients = run.gradients(objective=objective)
+    return gradients.words if wrt == "word_embedding" else gradients.hidden[0]
+
+
+def _baseline(run: Run, baseline: Baseline, wrt: Input) -> Float[Array, "T D"]:
+    if baseline == "zero":
+        return jnp.zeros_like(run.input(wrt))
+    return run.input(wrt, run.words_with(run.config.special_id(baseline), run.row.candidates))
+
+
+@method(source="Li et al. 2016; Wu and Ong 2021 (GS)", signed=False, **ONE_PASS)
+def gradient_sensitivity(run: Run, *, reduce: Reduce = "l2", wrt: Input = "embedding_output") -> Scores:
+    """The size of the gradient by each token's embedding."""
+    return reduced(_gradient(run, wrt), reduce)
+
+
+@method(source="Wu and Ong 2021 (GI); Feldhus et al. 2021", signed=True, **ONE_PASS)
+def gradient_x_input(run: Run, *, reduce: Reduce = "sum", wrt: Input = "embedding_output") -> Scores:
+    """Each token's embedding times its gradient."""
+    return reduced(run.input(wrt) * _gradient(run, wrt), reduce)
+
+
+@method(source="Jain et al. 2020 (FRESH)", signed=False, needs_class=True, **ONE_PASS)
+def fresh_gradient(
+    run: Run,
+    *,
+    pool: bool = True,
+    drop_query: bool = True,
+    reduce: Reduce = "sum",
+    wrt: Input = "embedding_output",
+) -> Scores:
+    """The size of embedding times the probability's gradient, pooled by word; sums to 1.
+
+    `pool=False` gives the shares of all tokens, before pooling.
+    """
+    scores = shares(reduced(run.input(wrt) * _gradient(run, wrt, "probability"), reduce), run.row)
+    return fresh_pooled(scores, run, drop_query) if pool else scores
+
+
+@method(source="Wallace et al. 2019", signed=False, needs_class=True, **ONE_PASS)
+def simple_gradient(run: Run, *, reduce: Reduce = "sum", wrt: Input = "word_embedding") -> Scores:
+    """The size of word embedding times the loss's gradient; sums to 1."""
+    return shares(reduced(run.input(wrt) * _gradient(run, wrt, "loss"), reduce), run.row)
+
+
+@method(source="Smilkov et al. 2017", cost="10 (F + B)", signed=False, class_specific=True, needs_class=True)
+def smooth_grad(
+    run: Run,
+    *,
+    samples: Count = 10,
+    noise: Annotated[float, Between(0)] = 0.01,
+    key: PRNGKeyArray | None = None,
+    reduce: Reduce = "sum",
+    wrt: Input = "word_embedding",
+) -> Scores:
+    """The size of the loss's gradient, averaged over noisy embeddings; sums to 1.
+
+    `noise` is the standard deviation, as a share of the range of the text's embeddings.
+    """
+    x, row = run.input(wrt), run.row
+    deviation = noise * (row.maximum(x.max(-1)) + row.maximum(-x.min(-1)))
+
+    def gradient(sample: Int[Array, ""]) -> Array:
+        draws = jax.vmap(lambda key: jax.random.normal(key, x.shape[1:], jnp.float32))(
+            token_keys(row, key, sample)
+        )
+        return run.gradient_at(x + deviation[:, None] * draws, wrt, "loss")
+
+    return shares(reduced(sum_over(gradient, samples, run.at_once, x) / samples, reduce), row)
+
+
+def _quadrature(rule: Rule, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights on [0, 1]."""
+    if rule == "gauss_legendre":
+        nodes, weights = np.polynomial.legendre.leggauss(steps)
+        return (nodes + 1) / 2, weights / 2
+    return (np.arange(steps) + {"left": 0, "midpoint": 0.5, "right": 1}[rule]) / steps, np.full(
+        steps, 1 / steps
+    )
+
+
+@method(source="Sundararajan et al. 2017", cost="25 (F + B)", **_ALONG_A_PATH)
+def integrated_gradients(
+    run: Run,
+    *,
+    steps: Count = 25,
+    baseline: Baseline = "pad",
+    rule: Rule = "gauss_legendre",
+    objective: Objective = "logit",
+    normalize: bool = False,
+    reduce: Reduce = "sum",
+    wrt: Input = "embedding_output",
+) -> Scores:
+    """The gradient integrated from a baseline to the input; sums to about the change in the output.
+
+    `normalize=True` ends with |s| / Σ|s|, as AllenNLP does.
+    """
+    x, start = run.input(wrt), _baseline(run, baseline, wrt)
+    nodes, weights = (jnp.asarray(array, x.dtype) for array in _quadrature(rule, steps))
+
+    def term(i: Int[Array, ""]) -> Array:
+        return weights[i] * run.gradient_at(start + nodes[i] * (x - start), wrt, objective)
+
+    parts = (x - start) * sum_over(term, steps, run.at_once, x)
+    change = run.explained(run.forward().logits, objective) - run.output_at(start, wrt, objective)
+    run.reports.update(completeness_error=abs(run.row.per_text(parts.sum(-1)) - change), change=abs(change))
+    return shares(reduced(parts, reduce), run.row) if normalize else reduced(parts, reduce)
+
+
+@method(source="Lundberg and Lee 2017", cost="5 (F + B)", **_ALONG_A_PATH)
+def gradient_shap(
+    run: Run,
+    *,
+    samples: Count = 5,
+    key: PRNGKeyArray | None = None,
+    baseline: Baseline = "pad",
+    reduce: Reduce = "sum",
+    wrt: Input = "embedding_output",
+) -> Scores:
+    """Integrated gradients, at random points of the path."""
+    x, start = run.input(wrt), _baseline(run, baseline, wrt)
+
+    def gradient(sample: Int[Array, ""]) -> Array:
+        along = uniform(token_keys(run.row, key, sample, same_within_text=True))
+        return run.gradient_at(start + along[:, None] * (x - start), wrt)
+
+    return reduced((x - start) * sum_over(gradient, samples, run.at_once, x) / samples, reduce)
+
+
+@method(source="Lundberg and Lee 2017", cost="3 F + 2 B", needs_head_rules=True, **_ALONG_A_PATH)
+def deep_lift_shap(
+    run: Run,
+    *,
+    rescale: Literal["head", "all"] = "head",
+    reduce: Reduce = "sum",
+    wrt: Input = "embedding_output",
+) -> Scores:
+    """DeepLIFT's rescale rule, averaged over two baselines: all ids 0, and the pad id for all but specials.
+
+    `rescale="head"` changes the slope of the head's activation only; "all" adds the blocks'.
+    """
+    x, layers = run.input(wrt), run.config.layers
+    starts = jnp.stack([run.input(wrt, run.words_with(0, run.row.real)), _baseline(run, "pad", wrt)])
+    # RoBERTa's head calls tanh as a function, which the original set-up does not see.
+    rescaled = range(layers + 1) if rescale == "all" else [] if "roberta" in run.config.family else [layers]
+
+    def against(start: Float[Array, "T D"]) -> Array:
+        taps = Taps()
+        run.output_at(start, wrt, taps=taps)
+        seen = {
+            layer: z
+            for (kind, layer), z in taps.seen.items()
+            if kind == "preactivation" and layer in rescaled
+        }
+        return (x - start) * run.gradient_at(x, wrt, rules=RescaleRules(run.config, baselines=seen))
+
+    return reduced(jax.vmap(against)(starts).mean(0), reduce)

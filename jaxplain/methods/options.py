@@ -1,0 +1,103 @@
+"""Options of methods and metrics: reading them from a string, and checking them against a signature."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from jaxplain.errors import JaxplainError, check_choice
+
+
+class Between(NamedTuple):
+    least: float
+    most: float = math.inf
+
+
+Count = Annotated[int, Between(1)]
+Index = Annotated[int, Between(0)]
+Share = Annotated[float, Between(0, 1)]
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def parse_spec(spec: str) -> tuple[str, dict[str, str]]:
+    """'gradsam:variant=att,axis=query' as a name and options that are still text."""
+    name, _, rest = spec.partition(":")
+    options: dict[str, str] = {}
+    # A comma starts a new option only before `name=`, so a file's name may hold one.
+    for item in re.split(r",(?=\s*\w+\s*=)", rest) if rest else ():
+        option, equals, text = (part.strip() for part in item.partition("="))
+        if not equals or option in options:
+            raise JaxplainError(
+                f"Cannot read {spec!r}. Write name:option=value,option=value, each option once."
+            )
+        options[option] = text
+    return name.strip(), options
+
+
+def from_text(text: str) -> Any:
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    return _WORDS.get(text.lower(), text)
+
+
+@cache
+def keyword_options(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function).parameters
+    return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+
+def checked(
+    owner: str, known: Mapping[str, inspect.Parameter], options: Mapping[str, Any], typed: bool = False
+) -> dict[str, Any]:
+    """The options, each checked against its annotation. `typed` ones are text, and are converted first."""
+    result = {}
+    for name, value in options.items():
+        check_choice(f"option of {owner}:", name, known)
+        annotation = known[name].annotation
+        if typed and not (_wanted(annotation, value) is None and _is_plain(annotation)):
+            value = from_text(value)
+        if wanted := _wanted(annotation, value):
+            raise JaxplainError(f"The option {name} of {owner} is {value!r}. Give {wanted}.")
+        result[name] = value
+    return result
+
+
+def _is_plain(annotation: Any) -> bool:
+    return annotation is str or get_origin(annotation) is Literal
+
+
+def _wanted(annotation: Any, value: Any) -> str | None:
+    """What should have been given, or None if `value` will do. Arrays are checked where they are used."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        wishes = [_wanted(argument, value) for argument in arguments]
+        return " or ".join(map(str, wishes)) if all(wishes) else None
+    if origin is Literal:
+        return None if isinstance(value, str) and value in arguments else " or ".join(map(repr, arguments))
+    if origin is Annotated:
+        kind, (least, most) = arguments
+        if _wanted(kind, value) is None and least <= value <= most:
+            return None
+        return f"{_wanted(kind, None)} from {least}" + (f" to {most}" if most < math.inf else " up")
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    fits, wish = {
+        bool: (isinstance(value, bool), "true or false"),
+        int: (is_number and isinstance(value, Integral), "a whole number"),
+        float: (is_number, "a number"),
+        str: (isinstance(value, str), "a name"),
+        NoneType: (value is None, "none"),
+    }.get(annotation, (True, ""))
+    return None if fits else wish
+
+
+def layer_index(layer: int, count: int) -> int:
+    if not -count <= layer < count:
+        raise JaxplainError(f"Layer {layer} is out of range. Give 0 to {count - 1}.")
+    return layer % count

@@ -1,0 +1,98 @@
+"""Methods that only run the model forward on changed texts, and the random floor."""
+
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxplain.errors import JaxplainError
+from jaxplain.methods.calling import Scores, method
+from jaxplain.methods.options import Count, Index, Share
+from jaxplain.passes.numerics import ratio
+from jaxplain.passes.run import Run
+from jaxplain.passes.sampling import map_over, token_keys, uniform
+
+# Each of these sees one text a row.
+_PERTURBING: dict[str, Any] = {"signed": True, "class_specific": True, "packs": False}
+
+
+def _output_with(run: Run, token_id: int, where: Bool[Array, " T"]) -> Float[Array, ""]:
+    return run.output_at(run.words_with(token_id, where), "word_embedding")[0]
+
+
+@method(
+    source="the floor", cost="0", signed=False, class_specific=False, reads_position=lambda options: False
+)
+def random(run: Run, *, key: PRNGKeyArray | None = None) -> Scores:
+    """Uniform random scores: what a method has to beat."""
+    return uniform(token_keys(run.row, key, sample=0))
+
+
+@method(source="Zeiler and Fergus 2014", cost="N F", **_PERTURBING)
+def occlusion(run: Run, *, window: Count = 3, filler: Literal["pad", "mask"] | Index = "pad") -> Scores:
+    """The fall in the output when a window of tokens is overwritten, averaged over the windows on a token.
+
+    `filler` is a special token's role or an id. A text shorter than the window is one window.
+    """
+    row, token_id = run.row, run.config.special_id(filler) if isinstance(filler, str) else filler
+    if token_id >= run.config.vocabulary_size:
+        raise JaxplainError(f"The filler {filler} is no token. Give 0 to {run.config.vocabulary_size - 1}.")
+    starts = jnp.arange(max(row.width - window + 1, 1))[:, None]
+    fits = starts <= jnp.maximum(row.real.sum() - window, 0)
+    covered = fits & row.real & (row.positions >= starts) & (row.positions < starts + window)
+    changed = map_over(lambda i: _output_with(run, token_id, covered[i]), len(covered), run.at_once)
+    return ratio((run.explained(run.forward().logits) - changed) @ covered, covered.sum(0))
+
+
+def mean_marginals(run: Run, turns: Int[Array, "orders T"]) -> Scores:
+    """Each token's effect as it is restored at its turn, averaged over orders. Candidates go first."""
+    (orders, width), candidates, pad = turns.shape, run.row.candidates, run.config.special_id("pad")
+
+    def after(step: Int[Array, ""]) -> Array:
+        return _output_with(run, pad, candidates & (turns[step // width] >= step % width))
+
+    outputs = map_over(after, orders * width, run.at_once).reshape(orders, width)
+    intact = jnp.broadcast_to(run.explained(run.forward().logits), (orders, 1))
+    gains = jnp.diff(outputs, axis=1, append=intact)
+    return jnp.where(candidates, jnp.take_along_axis(gains, turns, 1).mean(0), 0)
+
+
+@method(source="Castro et al. 2009", cost="25 N F", **_PERTURBING)
+def shapley_sampling(run: Run, *, samples: Count = 25, key: PRNGKeyArray | None = None) -> Scores:
+    """Each token's effect as the text is restored from padding, averaged over random orders."""
+    draws = jax.vmap(lambda sample: uniform(token_keys(run.row, key, sample)))(jnp.arange(samples))
+    return mean_marginals(run, jnp.argsort(jnp.argsort(jnp.where(run.row.candidates, draws, 2))))
+
+
+@method(source="Ribeiro et al. 2016", cost="25 F", **_PERTURBING)
+def lime(
+    run: Run,
+    *,
+    samples: Count = 25,
+    rate: Share = 0.3,
+    features: Literal["indicators", "ids"] = "indicators",
+    key: PRNGKeyArray | None = None,
+) -> Scores:
+    """The coefficients of a ridge regression of the output on which tokens were kept.
+
+    Each token is padded out with probability `rate`. `features="ids"` regresses on ids, as Thermostat does.
+    """
+    row, pad, dtype = run.row, run.config.special_id("pad"), run.config.float_type
+    draws = jax.vmap(lambda sample: uniform(token_keys(row, key, sample)))(jnp.arange(samples))
+    removed = row.candidates & (draws < rate)
+    outputs = map_over(lambda i: _output_with(run, pad, removed[i]), samples, run.at_once)
+    inputs = ~removed if features == "indicators" else jnp.where(removed, pad, row.require("input_ids"))
+    weights = 1 - removed.sum(-1, dtype=dtype) / row.real.sum()
+    return jnp.where(
+        row.candidates, _ridge(jnp.where(row.candidates, inputs, 0).astype(dtype), outputs, weights), 0
+    )
+
+
+def _ridge(x: Float[Array, "n T"], y: Float[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, " T"]:
+    """Penalty 1 and a free intercept. QR, because the normal equations lose too much on raw ids."""
+    mean, root = ratio(weights, weights.sum()), jnp.sqrt(weights)
+    q, r = jnp.linalg.qr(
+        jnp.concatenate([root[:, None] * (x - mean @ x), jnp.eye(x.shape[1], dtype=x.dtype)])
+    )
+    return jax.scipy.linalg.solve_triangular(r, (root * (y - mean @ y)) @ q[: len(y)])

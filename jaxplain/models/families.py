@@ -1,0 +1,203 @@
+"""One small table a family, from Hugging Face's names to ours."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+Json = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    architecture: str  # how its class names begin
+    prefix: str  # on the weights of the body, when the checkpoint has a head
+    settings: Callable[[Json], dict[str, Any]]  # config.json to fields of Config
+    only: Json  # options that we can reproduce at this one value
+    special_tokens: Mapping[str, str]  # the usual spelling, by role
+    body: Mapping[str, str]
+    blocks: str
+    block: Mapping[str, str | tuple[str, ...]]  # several names are joined along the output
+    classifier: Mapping[str, str]
+    language_model: Mapping[str, str]
+    language_model_class: str = "ForMaskedLM"
+    kernels_in_out: bool = False  # of blocks; PyTorch's Linear stores [out, in]
+    without_bias: frozenset[str] = field(default_factory=frozenset)
+
+
+def _bert_settings(config: Json) -> dict[str, Any]:
+    hidden_dropout = config.get("hidden_dropout_prob", 0.1)
+    head_dropout = config.get("classifier_dropout")
+    return {
+        "vocabulary_size": config["vocab_size"],
+        "width": config["hidden_size"],
+        "heads": config["num_attention_heads"],
+        "layers": config["num_hidden_layers"],
+        "feed_forward_width": config["intermediate_size"],
+        "position_rows": config["max_position_embeddings"],
+        "token_types": config.get("type_vocab_size", 2),
+        "epsilon": config.get("layer_norm_eps", 1e-12),
+        "activation": config.get("hidden_act", "gelu"),
+        "hidden_dropout": hidden_dropout,
+        "attention_dropout": config.get("attention_probs_dropout_prob", 0.1),
+        "head_dropout": hidden_dropout if head_dropout is None else head_dropout,
+    }
+
+
+def _roberta_settings(config: Json) -> dict[str, Any]:
+    return _bert_settings(config) | {"position_offset": config.get("pad_token_id", 1) + 1}
+
+
+def _distilbert_settings(config: Json) -> dict[str, Any]:
+    return {
+        "vocabulary_size": config["vocab_size"],
+        "width": config["dim"],
+        "heads": config["n_heads"],
+        "layers": config["n_layers"],
+        "feed_forward_width": config["hidden_dim"],
+        "position_rows": config["max_position_embeddings"],
+        "epsilon": 1e-12,
+        "activation": config.get("activation", "gelu"),
+        "head_activation": "relu",
+        "hidden_dropout": config.get("dropout", 0.1),
+        "attention_dropout": config.get("attention_dropout", 0.1),
+        "head_dropout": config.get("seq_classif_dropout", 0.2),
+    }
+
+
+def _gpt2_settings(config: Json) -> dict[str, Any]:
+    return {
+        "vocabulary_size": config["vocab_size"],
+        "width": config["n_embd"],
+        "heads": config["n_head"],
+        "layers": config["n_layer"],
+        "feed_forward_width": config.get("n_inner") or 4 * config["n_embd"],
+        "position_rows": config["n_positions"],
+        "epsilon": config.get("layer_norm_epsilon", 1e-5),
+        "activation": config.get("activation_function", "gelu_new"),
+        "is_decoder": True,
+        "scale_by_width": config.get("scale_attn_weights", True),
+        "scale_by_depth": config.get("scale_attn_by_inverse_layer_idx", False),
+        "hidden_dropout": config.get("resid_pdrop", 0.1),
+        "attention_dropout": config.get("attn_pdrop", 0.1),
+        "head_dropout": 0.0,
+    }
+
+
+_PLAIN = {"add_cross_attention": False, "pruned_heads": {}, "quantization_config": None, "auto_map": None}
+
+_BERT = Family(
+    architecture="Bert",
+    prefix="bert.",
+    settings=_bert_settings,
+    only=_PLAIN | {"position_embedding_type": "absolute", "is_decoder": False},
+    special_tokens={"pad": "[PAD]", "mask": "[MASK]", "cls": "[CLS]", "sep": "[SEP]", "unk": "[UNK]"},
+    body={
+        "words": "embeddings.word_embeddings",
+        "positions": "embeddings.position_embeddings",
+        "token_types": "embeddings.token_type_embeddings",
+        "norm": "embeddings.LayerNorm",
+    },
+    blocks="encoder.layer.",
+    block={
+        "qkv": ("attention.self.query", "attention.self.key", "attention.self.value"),
+        "out": "attention.output.dense",
+        "attention_norm": "attention.output.LayerNorm",
+        "up": "intermediate.dense",
+        "down": "output.dense",
+        "output_norm": "output.LayerNorm",
+    },
+    classifier={"pool": "bert.pooler.dense", "output": "classifier"},
+    language_model={
+        "dense": "cls.predictions.transform.dense",
+        "norm": "cls.predictions.transform.LayerNorm",
+        "decoder": "cls.predictions.decoder",
+        "bias": "cls.predictions",
+    },
+)
+
+_ROBERTA = replace(
+    _BERT,
+    architecture="Roberta",
+    prefix="roberta.",
+    settings=_roberta_settings,
+    special_tokens={"pad": "<pad>", "mask": "<mask>", "cls": "<s>", "sep": "</s>", "unk": "<unk>"},
+    classifier={"pool": "classifier.dense", "output": "classifier.out_proj"},
+    language_model={
+        "dense": "lm_head.dense",
+        "norm": "lm_head.layer_norm",
+        "decoder": "lm_head.decoder",
+        "bias": "lm_head",
+    },
+)
+
+_DISTILBERT = Family(
+    architecture="DistilBert",
+    prefix="distilbert.",
+    settings=_distilbert_settings,
+    only=_PLAIN,
+    special_tokens=_BERT.special_tokens,
+    body={part: name for part, name in _BERT.body.items() if part != "token_types"},
+    blocks="transformer.layer.",
+    block={
+        "qkv": ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+        "out": "attention.out_lin",
+        "attention_norm": "sa_layer_norm",
+        "up": "ffn.lin1",
+        "down": "ffn.lin2",
+        "output_norm": "output_layer_norm",
+    },
+    classifier={"pool": "pre_classifier", "output": "classifier"},
+    language_model={
+        "dense": "vocab_transform",
+        "norm": "vocab_layer_norm",
+        "decoder": "vocab_projector",
+        "bias": "vocab_projector",
+    },
+)
+
+_GPT2 = Family(
+    architecture="GPT2",
+    prefix="transformer.",
+    settings=_gpt2_settings,
+    only=_PLAIN,
+    special_tokens={"eos": "<|endoftext|>"},
+    body={"words": "wte", "positions": "wpe", "norm": "ln_f"},
+    blocks="h.",
+    block={
+        "qkv": "attn.c_attn",
+        "out": "attn.c_proj",
+        "attention_norm": "ln_1",
+        "up": "mlp.c_fc",
+        "down": "mlp.c_proj",
+        "output_norm": "ln_2",
+    },
+    classifier={"output": "score"},
+    language_model={"decoder": "lm_head"},
+    language_model_class="LMHeadModel",
+    kernels_in_out=True,
+    without_bias=frozenset({"score"}),
+)
+
+FAMILIES = {
+    "bert": _BERT,
+    "roberta": _ROBERTA,
+    "xlm-roberta": replace(_ROBERTA, architecture="XLMRoberta"),
+    "distilbert": _DISTILBERT,
+    "gpt2": _GPT2,
+}
+
+# The usual pre-trained checkpoint, by family, vocabulary size, width and depth.
+BASE_MODELS = {
+    ("bert", 30522, 768, 12): "google-bert/bert-base-uncased",
+    ("bert", 28996, 768, 12): "google-bert/bert-base-cased",
+    ("bert", 119547, 768, 12): "google-bert/bert-base-multilingual-cased",
+    ("bert", 30522, 1024, 24): "google-bert/bert-large-uncased",
+    ("distilbert", 30522, 768, 6): "distilbert/distilbert-base-uncased",
+    ("distilbert", 28996, 768, 6): "distilbert/distilbert-base-cased",
+    ("roberta", 50265, 768, 6): "distilbert/distilroberta-base",
+    ("roberta", 50265, 768, 12): "FacebookAI/roberta-base",
+    ("roberta", 50265, 1024, 24): "FacebookAI/roberta-large",
+    ("xlm-roberta", 250002, 768, 12): "FacebookAI/xlm-roberta-base",
+    ("gpt2", 50257, 768, 6): "distilbert/distilgpt2",
+    ("gpt2", 50257, 768, 12): "openai-community/gpt2",
+}

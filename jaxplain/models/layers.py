@@ -1,0 +1,42 @@
+"""The parts that hold weights. A rule set does their arithmetic."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+
+class Linear(nnx.Module):
+    def __init__(self, kernel: Float[Array, "in out"], bias: Float[Array, " out"] | None) -> None:
+        self.kernel = nnx.Param(kernel)
+        self.bias = None if bias is None else nnx.Param(bias)
+
+    @property
+    def arrays(self) -> tuple[Float[Array, "in out"], Float[Array, " out"]]:
+        kernel = value(self.kernel)
+        return kernel, jnp.zeros(kernel.shape[1], kernel.dtype) if self.bias is None else value(self.bias)
+
+
+class Norm(nnx.Module):
+    def __init__(self, scale: Float[Array, " D"], bias: Float[Array, " D"], epsilon: float) -> None:
+        self.scale = nnx.Param(scale)
+        self.bias = nnx.Param(bias)
+        self.epsilon = epsilon
+
+    @property
+    def arrays(self) -> tuple[Float[Array, " D"], Float[Array, " D"]]:
+        return value(self.scale), value(self.bias)
+
+
+class Table(nnx.Module):
+    def __init__(self, embedding: Float[Array, "rows D"]) -> None:
+        self.embedding = nnx.Param(embedding)
+
+    def __call__(self, indices: Array | int) -> Float[Array, "... D"]:
+        # A traced index cannot raise, so one out of range gives NaN instead of a neighbour's row.
+        return value(self.embedding).at[indices].get(mode="fill", wrap_negative_indices=False)
+
+
+def value(param: nnx.Param[Any]) -> Array:
+    return jnp.asarray(param.get_value())

@@ -1,0 +1,243 @@
+"""From a Hugging Face checkpoint to a model."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxplain.errors import JaxplainError, check_choice, check_count
+from jaxplain.models.arithmetic import ACTIVATIONS
+from jaxplain.models.config import Config, Precision, Task
+from jaxplain.models.families import BASE_MODELS, FAMILIES, Json
+from jaxplain.models.heads import LMHead, TaskHead
+from jaxplain.models.hub import corrupt, locate, read_json
+from jaxplain.models.parts import Part, block_parts, body_parts, head_parts
+from jaxplain.models.transformer import Block, Transformer
+from jaxplain.models.vocabulary import describe_vocabulary
+from jaxplain.models.weights import read_tensors
+
+BASE_MODEL_KEY = "jaxplain_base_model"
+PROBLEM_TYPES: dict[str, Task] = {
+    "single_label_classification": "classification",
+    "multi_label_classification": "multi_label",
+    "regression": "regression",
+}
+INITIAL_DEVIATION = 0.02
+
+
+def load_model(
+    name_or_folder: str | Path,
+    dtype: Precision = "float32",
+    *,
+    special_ids: Mapping[str, int] | None = None,
+    num_labels: int | None = None,
+    labels: Sequence[str] | None = None,
+    task: Task | None = None,
+    key: PRNGKeyArray | None = None,
+    revision: str | None = None,
+) -> Transformer:
+    """Load a checkpoint by its Hub name or from a folder.
+
+    `dtype` sets the inputs of matrix products. `labels` names the classes. `task` overrides what the
+    checkpoint says its classifier is for. `num_labels` or `key` asks for a fresh head in place of the
+    checkpoint's; for question answering pass `task="question_answering"` and `key`.
+    """
+    check_choice("dtype", dtype, get_args(Precision))
+    if dtype == "float64" and not jax.config.read("jax_enable_x64"):
+        raise JaxplainError(
+            "dtype 'float64' needs 64-bit JAX. Call jax.config.update('jax_enable_x64', True)."
+        )
+    if task is not None:
+        check_choice("task", task, get_args(Task))
+    config, raw = read_config(name_or_folder, revision)
+    folder = locate(name_or_folder, revision, weights=True)
+    config = replace(config, dtype=dtype, **describe_vocabulary(folder, config, raw, special_ids or {}))
+    tensors = _with_prefix(read_tensors(folder), config)
+
+    if num_labels is not None or key is not None:
+        config = _with_fresh_task(config, raw, task, num_labels, labels)
+        tensors |= _fresh_head(config, tensors, jax.random.key(0) if key is None else key)
+    else:
+        config = _with_stored_task(config, raw, tensors, task, labels)
+    tied = raw.get("tie_word_embeddings", True)
+    groups = [body_parts(config), head_parts(config, tied)]
+    groups += [block_parts(config, layer) for layer in range(config.layers)]
+    _check_tensors(config, tensors, [part for group in groups for part in group.values()])
+    body, head, *blocks = ({name: p.build(tensors, config) for name, p in group.items()} for group in groups)
+    return Transformer(
+        config,
+        **body,
+        blocks=[Block(**block) for block in blocks],
+        head=LMHead(config, **head) if config.task == "language_model" else TaskHead(**head),
+    )
+
+
+def load_lm_head(base: str | Path, dtype: Precision = "float32", *, revision: str | None = None) -> LMHead:
+    """The language-model head of a pre-trained checkpoint, for `decoded_grad_cam`."""
+    model = load_model(base, dtype, task="language_model", revision=revision)
+    head = model.head
+    assert isinstance(head, LMHead)
+    return LMHead(
+        model.config,
+        dense=head.dense,
+        norm=model.norm if model.config.is_decoder else head.norm,
+        decoder=head.decoder or model.words,
+        bias=None if head.bias is None else head.bias[...],
+    )
+
+
+def base_model_of(config: Config) -> str | None:
+    """The pre-trained checkpoint that the model records, or else the usual one of its size."""
+    return config.base_model or BASE_MODELS.get(
+        (config.family, config.vocabulary_size, config.width, config.layers)
+    )
+
+
+def read_config(name: str | Path, revision: str | None = None) -> tuple[Config, Json]:
+    path = locate(name, revision) / "config.json"
+    raw = read_json(path)
+    # The oldest BERT checkpoints do not name their family.
+    family = raw.get("model_type", "bert" if "type_vocab_size" in raw else None)
+    if family not in FAMILIES:
+        raise JaxplainError(f"{name} is of the family {family!r}. Choose a model of: {', '.join(FAMILIES)}.")
+    for option, expected in FAMILIES[family].only.items():
+        if (raw.get(option) or expected) != expected:
+            raise JaxplainError(
+                f"{name} sets {option}={raw[option]!r}, which jaxplain cannot reproduce. "
+                "Choose a checkpoint without it."
+            )
+    try:
+        settings = FAMILIES[family].settings(raw)
+    except KeyError as error:
+        raise corrupt(path, f"it has no {error}") from error
+    config = Config(
+        family=family,
+        name=str(name),
+        base_model=raw.get(BASE_MODEL_KEY),
+        checkpoint_config=json.dumps(raw),
+        **settings,
+    )
+    check_choice(f"activation in {name}:", config.activation, ACTIVATIONS)
+    if config.width % config.heads:
+        raise corrupt(path, f"{config.heads} heads do not divide the width {config.width}")
+    return config, raw
+
+
+def _with_prefix(tensors: dict[str, np.ndarray], config: Config) -> dict[str, np.ndarray]:
+    """A bare body's names, as a checkpoint with a head would spell them."""
+    family = FAMILIES[config.family]
+    roots = tuple(f"{name.split('.')[0]}." for name in (*family.body.values(), family.blocks, "pooler"))
+    return {family.prefix + name if name.startswith(roots) else name: t for name, t in tensors.items()}
+
+
+def _with_fresh_task(
+    config: Config, raw: Json, task: Task | None, count: int | None, labels: Sequence[str] | None
+) -> Config:
+    if task == "language_model":
+        raise JaxplainError("A fresh head cannot be a language model's. Leave out num_labels and key.")
+    names = (
+        ("start", "end") if task == "question_answering" else label_names(count or len(labels or ()), labels)
+    )
+    is_pretrained = not any(
+        kind in name for name in raw.get("architectures") or () for kind in ("Classification", "Answering")
+    )
+    folder = Path(config.name).expanduser()
+    source = str(folder.resolve()) if folder.is_dir() else config.name
+    base = config.base_model or (source if is_pretrained else None)
+    return replace(config, task=task or "classification", labels=names, base_model=base)
+
+
+def label_names(count: int, labels: Sequence[str] | None) -> tuple[str, ...]:
+    check_count("num_labels", count)
+    names = tuple(f"LABEL_{index}" for index in range(count)) if labels is None else tuple(map(str, labels))
+    if len(names) != count:
+        raise JaxplainError(f"There are {len(names)} label names for {count} outputs. Give one name each.")
+    return names
+
+
+def _fresh_head(config: Config, tensors: Mapping[str, Any], key: PRNGKeyArray) -> dict[str, np.ndarray]:
+    fresh = {}
+    for index, part in enumerate(head_parts(config, tied=True).values()):
+        for name, shape in part.shapes().items():
+            # BERT's pooler is pre-trained, so it stays.
+            if not (name.startswith(FAMILIES[config.family].prefix) and name in tensors):
+                draw = INITIAL_DEVIATION * jax.random.normal(jax.random.fold_in(key, index), shape, "float32")
+                fresh[name] = np.asarray(draw) if name.endswith("weight") else np.zeros(shape, np.float32)
+    return fresh
+
+
+def _with_stored_task(
+    config: Config, raw: Json, tensors: Mapping[str, Any], task: Task | None, labels: Sequence[str] | None
+) -> Config:
+    family = FAMILIES[config.family]
+    architecture = (raw.get("architectures") or [""])[0]
+    if architecture.endswith(("ForTokenClassification", "ForMultipleChoice", "DoubleHeadsModel")):
+        raise JaxplainError(
+            f"{config.name} is a {architecture}. Choose a model for sequence classification or question answering."
+        )
+    classifier = tensors.get(f"{family.classifier['output']}.weight")
+    stored: list[Task] = []
+    if classifier is not None:
+        stored += [
+            PROBLEM_TYPES.get(raw.get("problem_type") or "", "classification"),
+            *PROBLEM_TYPES.values(),
+        ]
+    if "qa_outputs.weight" in tensors:
+        stored.insert(0 if "Answering" in architecture else len(stored), "question_answering")
+    dense = family.language_model.get("dense")
+    has_lm_head = (
+        f"{dense}.weight" in tensors if dense else architecture.endswith(family.language_model_class)
+    )
+    if has_lm_head and (task or not architecture.endswith(("Classification", "Answering"))):
+        stored.append("language_model")
+    if not stored or (task and task not in stored):
+        remedy = (
+            "Name the pre-trained checkpoint that it was fine-tuned from."
+            if task == "language_model"
+            else "Choose a fine-tuned checkpoint, or add a fresh head with load_model(..., num_labels=N, key=KEY)."
+        )
+        raise JaxplainError(f"{config.name} has no {(task or 'task').replace('_', '-')} head. {remedy}")
+
+    task = task or stored[0]
+    if task in ("question_answering", "language_model"):
+        return replace(config, task=task, labels=("start", "end") if task == "question_answering" else ())
+    assert classifier is not None
+    if labels is None and (named := raw.get("id2label")):
+        if sorted(named) != sorted(map(str, range(len(classifier)))):
+            raise JaxplainError(
+                f"id2label of {config.name} does not number its {len(classifier)} outputs from 0. "
+                "Correct config.json, or pass load_model(..., labels=[...])."
+            )
+        labels = [named[str(index)] for index in range(len(named))]
+    return replace(config, task=task, labels=label_names(len(classifier), labels))
+
+
+def _check_tensors(config: Config, tensors: Mapping[str, np.ndarray], parts: list[Part]) -> None:
+    family = FAMILIES[config.family]
+    shapes = {name: shape for part in parts for name, shape in part.shapes().items()}
+    problems = []
+    for name, shape in shapes.items():
+        if name not in tensors:
+            problems.append(f"{name} is missing")
+        elif tensors[name].shape != shape:
+            problems.append(f"{name} has shape {tensors[name].shape}, not {shape}")
+        elif tensors[name].dtype.kind in "iub":
+            problems.append(f"{name} holds {tensors[name].dtype}, not floats")
+    problems += [
+        f"{name} has no place in the model"
+        for name in tensors
+        if name.startswith(family.prefix + family.blocks)
+        and name not in shapes
+        and not name.endswith((".attn.bias", ".attn.masked_bias"))  # GPT-2's stored causal mask
+    ]
+    if problems:
+        more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
+        raise JaxplainError(
+            f"The weights of {config.name} do not fit its config.json: {'; '.join(problems[:3])}{more}. "
+            "Download or save the checkpoint again."
+        )

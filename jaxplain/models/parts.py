@@ -1,0 +1,112 @@
+"""Where each part of a model lies in a checkpoint. Loading and saving both follow this list."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxplain.models.config import Config
+from jaxplain.models.families import FAMILIES
+from jaxplain.models.layers import Linear, Norm, Table, value
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: Literal["table", "norm", "linear", "bias"]
+    names: tuple[str, ...]  # several are joined along the output
+    size: tuple[int, ...]  # of our main array
+    transposed: bool = False
+    has_bias: bool = True
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The checkpoint's tensors for this part."""
+        size = (*self.size[:-1], self.size[-1] // len(self.names))
+        own = {} if self.kind == "bias" else {"weight": size[::-1] if self.transposed else size}
+        if self.kind != "table" and self.has_bias:
+            own["bias"] = size[-1:]
+        return {f"{name}.{suffix}": shape for name in self.names for suffix, shape in own.items()}
+
+    def build(self, tensors: Mapping[str, np.ndarray], config: Config) -> Any:
+        def joined(suffix: str) -> Any:
+            pieces = [tensors[f"{name}.{suffix}"] for name in self.names]
+            whole = np.concatenate([piece.T if self.transposed else piece for piece in pieces], -1)
+            return jnp.asarray(np.ascontiguousarray(whole, config.float_type))
+
+        match self.kind:
+            case "table":
+                return Table(joined("weight"))
+            case "norm":
+                return Norm(joined("weight"), joined("bias"), config.epsilon)
+            case "linear":
+                return Linear(joined("weight"), joined("bias") if self.has_bias else None)
+            case "bias":
+                return joined("bias")
+
+    def tensors(self, built: Any) -> dict[str, np.ndarray]:
+        """The inverse of `build`."""
+        if self.kind in ("table", "bias"):
+            arrays = {"weight": value(built.embedding)} if self.kind == "table" else {"bias": value(built)}
+        else:
+            arrays = dict(zip(("weight", "bias")[: 1 + self.has_bias], built.arrays, strict=False))
+        return {
+            # safetensors scrambles a transposed view.
+            f"{name}.{suffix}": np.ascontiguousarray(piece.T if self.transposed else piece)
+            for suffix, array in arrays.items()
+            for name, piece in zip(self.names, np.split(np.asarray(array), len(self.names), -1), strict=True)
+        }
+
+
+def body_parts(config: Config) -> dict[str, Part]:
+    family = FAMILIES[config.family]
+    rows = {
+        "words": config.vocabulary_size,
+        "positions": config.position_rows,
+        "token_types": config.token_types,
+    }
+    return {
+        part: Part("table", (family.prefix + name,), (rows[part], config.width))
+        if part in rows
+        else Part("norm", (family.prefix + name,), (config.width,))
+        for part, name in family.body.items()
+    }
+
+
+def block_parts(config: Config, layer: int) -> dict[str, Part]:
+    family, width, inner = FAMILIES[config.family], config.width, config.feed_forward_width
+    kernels = {"qkv": (width, 3 * width), "out": (width, width), "up": (width, inner), "down": (inner, width)}
+    parts = {}
+    for part, local in family.block.items():
+        names = tuple(
+            f"{family.prefix}{family.blocks}{layer}.{name}"
+            for name in ([local] if isinstance(local, str) else local)
+        )
+        parts[part] = (
+            Part("linear", names, kernels[part], transposed=not family.kernels_in_out)
+            if part in kernels
+            else Part("norm", names, (width,))
+        )
+    return parts
+
+
+def head_parts(config: Config, tied: bool) -> dict[str, Part]:
+    family, width, vocabulary = FAMILIES[config.family], config.width, config.vocabulary_size
+    if config.task == "language_model":
+        kinds: dict[str, Any] = {
+            "dense": ("linear", (width, width)),
+            "norm": ("norm", (width,)),
+            "decoder": ("table", (vocabulary, width)),
+            "bias": ("bias", (vocabulary,)),
+        }
+        return {
+            part: Part(kinds[part][0], (name,), kinds[part][1], transposed=part == "dense")
+            for part, name in family.language_model.items()
+            if not (tied and part == "decoder")
+        }
+    names = {"output": "qa_outputs"} if config.answers_questions else family.classifier
+    outputs = {"pool": width, "output": len(config.labels)}
+    return {
+        part: Part("linear", (name,), (width, outputs[part]), True, name not in family.without_bias)
+        for part, name in names.items()
+    }

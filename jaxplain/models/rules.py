@@ -1,0 +1,74 @@
+"""The operations that the model is written in. Subclasses change only how they pass values back."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, fields
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxplain.models.arithmetic import Activation, product
+from jaxplain.models.config import Config
+from jaxplain.models.layers import Linear, Norm
+
+
+def inverse_deviation(x: Float[Array, "... D"], epsilon: float) -> Float[Array, "... 1"]:
+    return jax.lax.rsqrt(jnp.square(centred(x)).mean(-1, keepdims=True) + epsilon)
+
+
+def centred(x: Float[Array, "... D"]) -> Float[Array, "... D"]:
+    return x - x.mean(-1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """Ordinary arithmetic. The model keeps `layer` and `segments` up to date as it goes."""
+
+    config: Config
+    layer: int = -1  # -1 in the embeddings, and `config.layers` in the head
+    segments: Int[Array, " n"] | None = None  # the text of each vector now in flight
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for rule sets that give the same pass. Arrays count as equal only if they are one object."""
+        settings = (getattr(self, field.name) for field in fields(self)[1:])
+        return type(self), *(x if isinstance(x, str | int | float | None) else id(x) for x in settings)
+
+    @property
+    def in_head(self) -> bool:
+        return self.layer == self.config.layers
+
+    def linear(self, layer: Linear, x: Float[Array, "n in"]) -> Float[Array, "n out"]:
+        kernel, bias = layer.arrays
+        return product(x, kernel, self.config.dtype) + bias
+
+    def matmul(self, a: Float[Array, "H m k"], b: Float[Array, "H k n"]) -> Float[Array, "H m n"]:
+        return product(a, b, self.config.dtype)
+
+    def mix(self, attention: Float[Array, "H T T"], values: Float[Array, "H T d"]) -> Float[Array, "H T d"]:
+        return self.matmul(attention, values)
+
+    def softmax(
+        self, scores: Float[Array, "H T T"], scale: float, visible: Bool[Array, "T T"]
+    ) -> Float[Array, "H T T"]:
+        return jax.nn.softmax(jnp.where(visible, scores * scale, -jnp.inf))
+
+    def add(
+        self, branch: Float[Array, "n D"], skip: Float[Array, "n D"], ends_block: bool = False
+    ) -> Float[Array, "n D"]:
+        return branch + skip
+
+    def norm(self, layer: Norm, x: Float[Array, "n D"]) -> Float[Array, "n D"]:
+        scale, bias = layer.arrays
+        return centred(x) * inverse_deviation(x, layer.epsilon) * scale + bias
+
+    def activation(self, function: Activation, z: Float[Array, "n I"]) -> Float[Array, "n I"]:
+        return function(z)
+
+    def fork(self, x: Float[Array, "n D"]) -> Float[Array, "n D"]:
+        """Marks a value that is about to be used more than once."""
+        return x
+
+    def readout(self, x: Float[Array, "n D"]) -> Float[Array, "n D"]:
+        """Marks the vectors that enter the head."""
+        return x

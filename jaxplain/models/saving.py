@@ -1,0 +1,63 @@
+"""From a model to a Hugging Face folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from jaxplain.atomic import cannot_write, replacing
+from jaxplain.errors import JaxplainError
+from jaxplain.models.families import FAMILIES
+from jaxplain.models.heads import CustomHead, LMHead
+from jaxplain.models.loading import BASE_MODEL_KEY, PROBLEM_TYPES
+from jaxplain.models.parts import block_parts, body_parts, head_parts
+from jaxplain.models.transformer import Transformer
+
+
+def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -> None:
+    """Write config.json and model.safetensors, and the tokenizer's files if one is given."""
+    if isinstance(params.head, CustomHead):
+        raise JaxplainError("The Hugging Face layout has no place for a custom head. Save it with Orbax.")
+    config, folder = params.config, Path(folder)
+    tied = isinstance(params.head, LMHead) and params.head.decoder is None
+    groups: list[Any] = [(params, body_parts(config)), (params.head, head_parts(config, tied))]
+    groups += [(block, block_parts(config, layer)) for layer, block in enumerate(params.blocks)]
+    tensors = {}
+    for module, parts in groups:
+        for name, part in parts.items():
+            tensors |= part.tensors(getattr(module, name))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if tokenizer is not None:
+            tokenizer.save_pretrained(folder)
+        with replacing(folder / "model.safetensors") as scratch:
+            save_file(tensors, scratch, metadata={"format": "pt"})
+    except (OSError, SafetensorError) as error:
+        raise cannot_write(folder, error if isinstance(error, OSError) else OSError(error)) from error
+    with replacing(folder / "config.json") as scratch:
+        scratch.write_text(json.dumps(_checkpoint_config(params), indent=2, sort_keys=True) + "\n")
+
+
+def _checkpoint_config(params: Transformer) -> dict[str, Any]:
+    config, family = params.config, FAMILIES[params.config.family]
+    outdated = ("id2label", "label2id", "num_labels", "problem_type", "torch_dtype", "_name_or_path")
+    raw = {key: value for key, value in json.loads(config.checkpoint_config).items() if key not in outdated}
+    classes = {"question_answering": "ForQuestionAnswering", "language_model": family.language_model_class}
+    raw |= {
+        "model_type": config.family,
+        "architectures": [family.architecture + classes.get(config.task, "ForSequenceClassification")],
+        "dtype": "float64" if config.dtype == "float64" else "float32",
+    }
+    if not config.reads_every_token:
+        raw["id2label"] = dict(enumerate(config.labels))
+        raw["label2id"] = {label: index for index, label in enumerate(config.labels)}
+        # transformers refuses one logit as a single-label problem.
+        if len(config.labels) > 1 or config.task != "classification":
+            raw["problem_type"] = {task: name for name, task in PROBLEM_TYPES.items()}[config.task]
+    if config.base_model:
+        raw[BASE_MODEL_KEY] = config.base_model
+    if "pad" in (special := dict(config.special_ids)) and raw.get("pad_token_id") is None:
+        raw["pad_token_id"] = special["pad"]
+    return raw

@@ -1,0 +1,42 @@
+"""Giving an operation a backward rule of our own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+
+def with_backward(
+    forward: Callable[..., Array], backward: Callable[..., tuple[Any, ...]]
+) -> Callable[..., Array]:
+    """`forward`, passing back `backward(incoming, output, *inputs)` to its first inputs and nothing to the rest.
+
+    The forward rule calls the plain function, so a gradient *of* an explanation is the true one.
+    `stop_gradient` would give the same explanation and a wrong gradient.
+    """
+
+    def save(*inputs: Any) -> tuple[Array, Any]:
+        output = forward(*inputs)
+        return output, (output, inputs)
+
+    def pass_back(saved: Any, incoming: Array) -> tuple[Any, ...]:
+        output, inputs = saved
+        outgoing = backward(incoming, output, *inputs)
+        return *outgoing, *[None] * (len(inputs) - len(outgoing))
+
+    operation = jax.custom_vjp(lambda *inputs: forward(*inputs))
+    operation.defvjp(save, pass_back)
+    return operation
+
+
+def unchanged(forward: Callable[..., Array], x: Array, *others: Any) -> Array:
+    """`forward(x, ...)`, which hands back to x whatever it receives."""
+    return with_backward(forward, lambda incoming, *_: (incoming,))(x, *others)
+
+
+def on_the_way_back(x: Array, change: Callable[..., Array | None], *others: Any) -> Array:
+    """x itself, which passes back `change(incoming, x, *others)`."""
+    return with_backward(lambda x, *_: x, lambda incoming, _, *inputs: (change(incoming, *inputs),))(
+        x, *others
+    )

@@ -1,0 +1,58 @@
+"""The model's insides, for a method of one's own."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxplain.models.batch import Batch, is_single, read_batch
+from jaxplain.models.row import Row
+from jaxplain.models.rules import Rules
+from jaxplain.models.running import check_model, of_only_text
+from jaxplain.models.transformer import Transformer
+from jaxplain.passes.forward import Forward, Tensors
+from jaxplain.passes.run import Run
+from jaxplain.passes.target import Target, TargetLike, read_target
+
+
+class Intermediates(NamedTuple):
+    """All zero on padding. As in `transformers`, GPT-2's last hidden state is after its final LayerNorm."""
+
+    logits: Float[Array, "B ..."]
+    attentions: Float[Array, "B L H T T"]
+    hidden_states: Float[Array, "B L+1 T D"]
+    attention_gradients: Float[Array, "B L H T T"] | None = None
+    hidden_gradients: Float[Array, "B L+1 T D"] | None = None
+
+
+def intermediates(
+    params: Transformer, batch: Batch, target: TargetLike = None, gradients: bool = False
+) -> Intermediates:
+    """Logits, attention and hidden states, and on request the target's gradients by them.
+
+    For question answering the gradients are those of the start logit plus the end logit.
+    """
+    check_model(params)
+    rows = read_batch(batch, params.config)
+    result = _intermediates(params, rows, read_target(target, rows, params.config) if gradients else None)
+    return jax.tree.map(lambda x: x[0], result) if is_single(batch) else result
+
+
+@jax.jit
+@partial(jax.vmap, in_axes=(None, 0, 0))
+def _intermediates(model: Transformer, row: Row, target: Target | None) -> Intermediates:
+    def stacked(tensors: Tensors) -> tuple[Array, Array]:
+        return jnp.stack(tensors.attention), jnp.where(row.real[:, None], jnp.stack(tensors.hidden), 0)
+
+    config = model.config
+    forward = Forward(model, row, Rules(config), prune=False)
+    values = (of_only_text(model, row, forward.logits), *stacked(forward.tensors))
+    if target is None:
+        return Intermediates(*values)
+    chosen = target.resolved(forward.logits, row, config)
+    ends = (0, 1) if config.answers_questions else (0,)
+    seed = sum(Run(model, row, chosen, config, end).seed(forward.logits) for end in ends)
+    seed = jnp.where(target.in_range(row, config), seed, jnp.nan)
+    return Intermediates(*values, *stacked(forward.backward(seed)))
