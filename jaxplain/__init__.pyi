@@ -1,5 +1,6 @@
 from .errors import JaxplainError as JaxplainError
 from .errors import JaxplainWarning as JaxplainWarning
+from .explainer import Explainer as Explainer
 from .methods.alti import alti as alti
 from .methods.attention import attention_rollout as attention_rollout
 from .methods.attention import attention_tracing as attention_tracing
@@ -47,3 +48,20 @@ from .models.running import with_head as with_head
 from .models.saving import save_model as save_model
 from .passes.intermediates import intermediates as intermediates
 from .passes.target import contrast as contrast
+from .results import Explanation as Explanation
+from .results import Explanations as Explanations
+from .results import Report as Report
+from .results import load_results as load_results
+from .text.encoding import encode as encode
+from .text.tokenizer import load_tokenizer as load_tokenizer
+from .training.finetuning import finetune as finetune
+from .training.penalties import Penalty as Penalty
+from .training.penalties import avoid_tokens as avoid_tokens
+from .training.penalties import match_rationales as match_rationales
+from .views.plots import plot_correlations as plot_correlations
+from .views.plots import plot_curves as plot_curves
+from .views.plots import plot_difference as plot_difference
+from .views.plots import plot_heads as plot_heads
+from .views.plots import plot_layers as plot_layers
+from .views.plots import plot_top_words as plot_top_words
+from .views.plots import plot_word_cloud as plot_word_cloud

@@ -1,6 +1,7 @@
 """Finding a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,20 +31,29 @@ def locate(name: str | Path, revision: str | None = None, weights: bool = False)
     if isinstance(name, Path) or name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise JaxplainError(f"There is no folder {name}. Check the path.")
     if not weights:
-        return _download(name, revision, _SMALL_FILES)
+        return _download(name, revision, *_SMALL_FILES)
     for file in WEIGHT_FILES:
         stem, suffix = file.split(".")
-        folder = _download(name, revision, [*_SMALL_FILES, file, f"{file}.index.json", f"{stem}-*.{suffix}"])
+        folder = _download(name, revision, *_SMALL_FILES, file, f"{file}.index.json", f"{stem}-*.{suffix}")
         if (folder / file).exists() or (folder / f"{file}.index.json").exists():
             break
     return folder
 
 
-def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
-    from huggingface_hub import errors, snapshot_download
+@cache
+def _download(name: str, revision: str | None, *patterns: str) -> Path:
+    from huggingface_hub import errors, snapshot_download, utils
+
+    class Patient(utils.tqdm):
+        """No bar for files that are already here."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 2})
 
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+        return Path(
+            snapshot_download(name, revision=revision, allow_patterns=list(patterns), tqdm_class=Patient)
+        )
     except errors.GatedRepoError as error:
         problem = "is gated. Accept its terms on huggingface.co, then run `hf auth login`"
         raise JaxplainError(f"The model {name} {problem}.") from error

@@ -91,11 +91,22 @@ def load_lm_head(base: str | Path, dtype: Precision = "float32", *, revision: st
     )
 
 
-def base_model_of(config: Config) -> str | None:
-    """The pre-trained checkpoint that the model records, or else the usual one of its size."""
-    return config.base_model or BASE_MODELS.get(
-        (config.family, config.vocabulary_size, config.width, config.layers)
-    )
+def find_lm_head(model: Transformer) -> LMHead:
+    """The head of the checkpoint that the model records as its base, or else of the usual one of its size."""
+    config, remedy = model.config, "Name it, as in decoded_grad_cam:lm_head=BASE."
+    size = (config.family, config.vocabulary_size, config.width, config.layers)
+    if (base := config.base_model or BASE_MODELS.get(size)) is None:
+        raise JaxplainError(f"The checkpoint that {config.name} was fine-tuned from is unknown. {remedy}")
+    head = load_lm_head(base, config.dtype)
+    head.check_fits(config)
+    if config.base_model is None and head.decoder is not None:
+        # Fine-tuning barely moves the embeddings, while those of unrelated models do not correlate.
+        sample = (np.asarray(table.embedding[::50]) for table in (head.decoder, model.words))
+        if np.corrcoef([(rows - rows.mean(0)).ravel() for rows in sample])[0, 1] < 0.5:
+            raise JaxplainError(
+                f"{config.name} was not fine-tuned from {base}, so its base is unknown. {remedy}"
+            )
+    return head
 
 
 def read_config(name: str | Path, revision: str | None = None) -> tuple[Config, Json]:

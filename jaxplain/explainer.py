@@ -1,0 +1,229 @@
+"""Texts in; explanations and evaluations out."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+import jax
+
+from jaxplain.errors import JaxplainError, check_choice, check_count, warn
+from jaxplain.evaluation.evaluator import Evaluator
+from jaxplain.files.explanation_json import explanation_from_json, explanation_to_json
+from jaxplain.methods.registry import Call, MethodSpecs, read_methods
+from jaxplain.models.config import Precision
+from jaxplain.models.heads import LMHead
+from jaxplain.models.loading import find_lm_head, load_model
+from jaxplain.models.running import check_model
+from jaxplain.models.transformer import Transformer
+from jaxplain.results import Explanation, Explanations, Report
+from jaxplain.runtime.corpus import Corpus, Item, gold_column, named_columns
+from jaxplain.runtime.engine import Engine
+from jaxplain.runtime.hosts import Hosts
+from jaxplain.runtime.jobs import Job, progress_bar
+from jaxplain.runtime.journal import describe, digest
+from jaxplain.runtime.pipeline import Long, Pipeline
+from jaxplain.text.encoding import encoder_for
+from jaxplain.text.tokenizer import Tokenizer, load_tokenizer, special_ids_of
+
+Texts = str | Iterable[str]
+
+
+class Explainer:
+    """A model and its tokenizer, from a name or a folder, or given as `Explainer(params, tokenizer)`.
+
+    A text past `max_length` (the model's limit by default) is cut, or with `long="window"` read through
+    overlapping windows. `batch_tokens` sets the size of a batch on each device, and `chunk_size` how many
+    texts a host reads and saves at a time. With `distributed`, every host of a `jax.distributed` run makes
+    the same call, works on its own rows, and gets the whole result.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Transformer,
+        tokenizer: Tokenizer | None = None,
+        *,
+        dtype: Precision | None = None,
+        revision: str | None = None,
+        max_length: int | None = None,
+        long: Long = "cut",
+        batch_tokens: int | None = None,
+        chunk_size: int | None = None,
+        progress: bool = True,
+        distributed: bool = False,
+    ) -> None:
+        check_choice("value of long", long, get_args(Long))
+        for name, count in {
+            "max_length": max_length,
+            "batch_tokens": batch_tokens,
+            "chunk_size": chunk_size,
+        }.items():
+            check_count(name, 1 if count is None else count)
+        params = (
+            load_model(model, dtype or "float32", revision=revision)
+            if isinstance(model, str | Path)
+            else model
+        )
+        check_model(params)
+        config = params.config
+        config.check_explainable()
+        check_choice("dtype", dtype or config.dtype, get_args(Precision))
+        if dtype and (dtype == "float64") != (config.dtype == "float64"):
+            raise JaxplainError(f"The model is in {config.dtype}. For {dtype}, pass it to load_model.")
+        if max_length and max_length > config.max_length:
+            raise JaxplainError(
+                f"The model takes {config.max_length} tokens. Lower max_length, or use long='window'."
+            )
+        self.tokenizer = load_tokenizer(config.name, revision=revision) if tokenizer is None else tokenizer
+        encoder = encoder_for(self.tokenizer)
+        special_ids = special_ids_of(self.tokenizer, config.is_decoder) | dict(config.special_ids)
+        self.params = params.configured(
+            dtype=dtype or config.dtype, special_ids=tuple(sorted(special_ids.items()))
+        )
+        self._pipeline = Pipeline(
+            Engine(self.params, batch_tokens), encoder, max_length or config.max_length, long
+        )
+        self._hosts, self._chunk_size, self._progress = Hosts(distributed), chunk_size, progress
+
+    def explain(
+        self,
+        texts: Texts,
+        methods: MethodSpecs = "gradsam",
+        *,
+        pairs: Texts | None = None,
+        target: Any = None,
+        labels: Iterable[Any] | None = None,
+        label_map: Mapping[Any, Any] | None = None,
+        seed: int = 0,
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+    ) -> Explanations:
+        """One explanation a text, in order.
+
+        `target` is a class, by index or name; one for each text; or a function of the logits. Gold `labels`
+        are only recorded. Finished chunks are saved in the folder `checkpoint`, and `resume` goes on from them.
+        """
+        given = {"pairs": pairs, "target": target, "labels": labels, "label_map": label_map}
+        return Explanations(
+            self.iter_explain(texts, methods, **given, seed=seed, checkpoint=checkpoint, resume=resume)
+        )  # type: ignore[arg-type]
+
+    def iter_explain(
+        self,
+        texts: Texts,
+        methods: MethodSpecs = "gradsam",
+        *,
+        pairs: Texts | None = None,
+        target: Any = None,
+        labels: Iterable[Any] | None = None,
+        label_map: Mapping[Any, Any] | None = None,
+        seed: int = 0,
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+    ) -> Iterator[Explanation]:
+        """As `explain`, a chunk at a time, in memory that does not grow with the corpus."""
+        config, calls = self.params.config, self._calls(methods, seed)
+        corpus = Corpus(texts, target, config, pair=pairs, gold=gold_column(labels, label_map, config))
+        job = self._job(corpus, calls, 1024, checkpoint, resume)
+
+        def work(items: list[Item]) -> list[Any]:
+            records = self._pipeline.explain(items, calls, corpus.function)
+            return [explanation_to_json(record) for record in records] if job.serialises else records
+
+        def explanations() -> Iterator[Explanation]:
+            warned: set[str] = set()
+            for result in self._run(job, corpus, work, "Explaining"):
+                record = explanation_from_json(result) if job.serialises else result
+                for caution in [*record.notes, *[self._pipeline.cut_warning] * record.truncated]:
+                    if caution not in warned:
+                        warned.add(caution)
+                        warn(f"{caution} (First at row {record.row}.)")
+                yield Explanation(**vars(record))
+
+        return explanations()
+
+    def evaluate(
+        self,
+        texts: Texts,
+        methods: MethodSpecs = ("gradsam",),
+        metrics: MethodSpecs = ("aopc",),
+        *,
+        pairs: Texts | None = None,
+        labels: Iterable[Any] | None = None,
+        label_map: Mapping[Any, Any] | None = None,
+        target: Any = None,
+        answers: Iterable[Any] | None = None,
+        rationales: Iterable[Any] | None = None,
+        scores: Mapping[str, Iterable[Any]] | None = None,
+        seed: int = 0,
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+    ) -> Report:
+        """Methods against metrics, with the `random` floor, intervals, and a test of each metric's leader.
+
+        `answers` and `rationales` hold, for each text, (start, end) character spans: in the pair and in the
+        text. `scores` brings attributions made elsewhere, as `{name: one array a text}`, one score a token.
+        """
+        config = self.params.config
+        calls = (self._calls(methods, seed) if methods or not scores else {}) | self._calls("random", seed)
+        columns = {
+            "gold": gold_column(labels, label_map, config),
+            "answers": answers,
+            "rationales": rationales,
+        }
+        corpus = Corpus(texts, target, config, pair=pairs, scores=named_columns(scores), **columns)
+        evaluator = Evaluator(self._pipeline, corpus, calls, metrics, list(scores or ()), seed)
+        job = self._job(corpus, (calls, evaluator.metrics, seed), 64, checkpoint, resume)
+        report = evaluator.report(self._run(job, corpus, evaluator.observe, "Evaluating"))
+        report.run |= {
+            "hosts": self._hosts.count,
+            "target": None if target is None else corpus.describe_target(),
+        }
+        report.run["label_map"] = label_map and {str(gold): str(name) for gold, name in label_map.items()}
+        for note in evaluator.cautions:
+            warn(note)
+        return Report(**vars(report))
+
+    @cached_property
+    def _lm_head(self) -> LMHead:
+        return find_lm_head(self.params)
+
+    def _calls(self, methods: MethodSpecs, seed: int) -> dict[str, Call]:
+        check_count("seed", seed, least=0)
+        calls = read_methods(methods, self.params.config)
+        for key, call in calls.items():
+            if call.lacks("key"):
+                call = call.with_array("key", jax.random.key(seed))
+            calls[key] = call.with_array("lm_head", self._lm_head) if call.lacks("lm_head") else call
+        return calls
+
+    def _job(
+        self, corpus: Corpus, options: Any, cpu_chunk: int, checkpoint: str | Path | None, resume: bool
+    ) -> Job:
+        pipeline = self._pipeline
+
+        def identity() -> dict[str, str]:
+            config = replace(self.params.config, name="")
+            return {
+                "model": digest([config, pipeline.encoder.fingerprint, *jax.tree.leaves(self.params)]),
+                "data": digest(corpus.replayable()),
+                "options": digest(describe((options, corpus.function, pipeline.max_length, pipeline.long))),
+            }
+
+        scale = 1 if jax.default_backend() == "cpu" else 8 * jax.local_device_count()
+        return Job(self._hosts, self._chunk_size or cpu_chunk * scale, identity, checkpoint, resume)
+
+    def _run(
+        self, job: Job, corpus: Corpus, work: Callable[[list[Item]], list[Any]], doing: str
+    ) -> Iterator[Any]:
+        engine, done = self._pipeline.engine, 0
+        size = job.chunk_size * job.hosts.count
+        with progress_bar(doing, corpus.size, self._progress) as update:
+            engine.on_progress = lambda share: update(
+                completed=done + share * min(size, (corpus.size or done + size) - done)
+            )
+            for results in job.run(corpus, work):
+                done += len(results)
+                update(completed=done)
+                yield from results

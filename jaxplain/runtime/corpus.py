@@ -1,0 +1,180 @@
+"""A user's texts and what goes with them, checked and lined up."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from itertools import zip_longest
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from jaxplain.errors import JaxplainError
+from jaxplain.models.config import Config
+from jaxplain.passes.target import LogitFunction
+from jaxplain.records import Span
+from jaxplain.runtime.labels import class_index, class_names, map_labels
+from jaxplain.text.encoding import check_text
+
+_MISSING = object()
+
+
+@dataclass(frozen=True)
+class Item:
+    row: int
+    text: str
+    pair: str | None = None
+    target: int | tuple[int, int] | None = None
+    gold: int | None = None
+    answers: tuple[Span, ...] | None = None
+    rationales: tuple[Span, ...] | None = None
+    scores: Mapping[str, Any] | None = None  # made elsewhere, by name
+
+
+class Mapped:
+    """A column with a function applied, which can be read as often as its source."""
+
+    def __init__(self, function: Callable[[Any], Any], source: Any) -> None:
+        self._function, self._source = function, source
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._function, self._source)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+
+def gold_column(labels: Any, label_map: Mapping[Any, Any] | None, config: Config) -> Mapped | None:
+    if labels is None:
+        return None
+    if config.task != "classification":
+        raise JaxplainError(
+            f"Gold labels need a single-label classifier, unlike {config.name}. Leave them out."
+        )
+    labels = labels.tolist() if hasattr(labels, "tolist") else labels
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        labels = [labels]
+    labels = labels if isinstance(labels, Sized) else list(labels)
+    return Mapped(map_labels(labels, class_names(config), label_map).get, labels)
+
+
+def named_columns(columns: Mapping[str, Iterable[Any]] | None) -> list[dict[str, list[Any]]] | None:
+    """{name: one array a text} as one {name: numbers} a text."""
+    if not columns:
+        return None
+    if not isinstance(columns, Mapping):
+        raise JaxplainError(f"scores is a {type(columns).__name__}. Give {{name: one array a text}}.")
+    listed = {name: [np.asarray(row, float).tolist() for row in column] for name, column in columns.items()}
+    if len({len(column) for column in listed.values()}) > 1:
+        raise JaxplainError("The entries of scores differ in length. Give one array a text in each.")
+    return [dict(zip(listed, row, strict=True)) for row in zip(*listed.values(), strict=True)]
+
+
+class Corpus:
+    """Items, made as they are read. `columns` hold one value a text, or are None."""
+
+    def __init__(self, texts: Any, target: Any, config: Config, **columns: Any) -> None:
+        if isinstance(texts, Mapping | bytes) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
+            raise JaxplainError(
+                f"texts is a {type(texts).__name__}. Give a string, or one column of strings."
+            )
+        self._config = config
+        self.function: LogitFunction | None = target if callable(target) else None
+        if self.function and config.answers_questions:
+            raise JaxplainError(
+                "Question answering takes no function as target. Give [start, end] positions."
+            )
+        self._shared_target = None
+        if target is not None and not callable(target):
+            if self._is_one_target(target):
+                self._shared_target = self._read_target(target)
+            else:
+                columns["target"] = target
+        self._columns = {
+            name: [column] if isinstance(column, str) else column
+            for name, column in {"text": texts, **columns}.items()
+            if column is not None
+        }
+        sizes = {name: len(column) for name, column in self._columns.items() if isinstance(column, Sized)}
+        self.size = sizes.get("text")
+        for name, size in sizes.items():
+            if self.size not in (None, size):
+                raise JaxplainError(
+                    f"There are {self.size} texts, and {size} values for {name}. Give one a text."
+                )
+
+    def _is_one_target(self, target: Any) -> bool:
+        if self._config.answers_questions:
+            return np.ndim(target) <= 1
+        return isinstance(target, str) or not isinstance(target, Iterable) or getattr(target, "ndim", 1) == 0
+
+    def _read_target(self, target: Any) -> int | tuple[int, int]:
+        target = target.tolist() if hasattr(target, "tolist") else target
+        if not self._config.answers_questions:
+            return class_index(target, self._config.labels)
+        if np.shape(target) != (2,) or not all(isinstance(place, Integral) for place in target):
+            raise JaxplainError(f"The target {target!r} is no span. Give the [start, end] token positions.")
+        return int(target[0]), int(target[1])
+
+    def has(self, column: str) -> bool:
+        return column in self._columns
+
+    def describe_target(self) -> Any:
+        return (
+            repr(self.function)
+            if self.function
+            else "one a text"
+            if self.has("target")
+            else self._shared_target
+        )
+
+    def replayable(self) -> "Corpus":
+        """Hold one-shot iterators in memory, for work that reads the corpus twice."""
+        self._columns = {
+            name: list(column) if isinstance(column, Iterator) else column
+            for name, column in self._columns.items()
+        }
+        return self
+
+    def __iter__(self) -> Iterator[Item]:
+        for row, values in enumerate(zip_longest(*self._columns.values(), fillvalue=_MISSING)):
+            fields: dict[str, Any] = dict(zip(self._columns, values, strict=True))
+            if short := [name for name, value in fields.items() if value is _MISSING]:
+                raise JaxplainError(
+                    f"The values for {short[0]} end at row {row}, before the others. Give one a text."
+                )
+            fields["text"] = "" if fields["text"] is None else check_text(fields["text"], f"Text {row}")
+            if fields.get("pair") is not None:
+                fields["pair"] = check_text(fields["pair"], f"Pair {row}")
+            elif self._config.answers_questions and "pair" not in fields:
+                raise JaxplainError(
+                    f"{self._config.name} answers questions, so it needs contexts. Give them with --pair or "
+                    "--pair-column (pairs in Python)."
+                )
+            fields["target"] = (
+                self._read_target(fields["target"]) if "target" in fields else self._shared_target
+            )
+            for name, within in (("answers", fields.get("pair") or ""), ("rationales", fields["text"])):
+                if fields.get(name) is not None:
+                    fields[name] = _read_spans(fields[name], within, f"The {name} of row {row}")
+            yield Item(row, **fields)
+
+
+def _read_spans(given: Any, text: str, what: str) -> tuple[Span, ...]:
+    """From one (start, end), a list of them, strings to find, or SQuAD's dict of starts and texts."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    if isinstance(given, Mapping) and {"answer_start", "text"} <= set(given):
+        given = [
+            (start, start + len(own)) for start, own in zip(given["answer_start"], given["text"], strict=True)
+        ]
+    if not isinstance(given, list | tuple) or (given and isinstance(given[0], Integral)):
+        given = [] if given == "" else [given]
+    spans = [
+        (text.find(span), text.find(span) + len(span)) if isinstance(span, str) else span for span in given
+    ]
+    for span, written in zip(spans, given, strict=True):
+        is_pair = np.shape(span) == (2,) and all(isinstance(place, Integral) for place in span)
+        if not (is_pair and 0 <= span[0] < span[1] <= len(text)):
+            raise JaxplainError(
+                f"{what} hold {written!r}, which is not in the text. Give (start, end) in characters."
+            )
+    return tuple((int(start), int(end)) for start, end in spans)

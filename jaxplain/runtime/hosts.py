@@ -1,0 +1,53 @@
+"""Several hosts, each working on its own rows with its own devices."""
+
+import json
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxplain.errors import JaxplainError
+
+
+class HostLostError(JaxplainError):
+    """After this, the process must exit without waiting for the others."""
+
+
+class Hosts:
+    def __init__(self, distributed: bool) -> None:
+        if distributed and not jax.distributed.is_initialized():
+            raise JaxplainError(
+                "distributed=True needs JAX's runtime. Call jax.distributed.initialize() first."
+            )
+        self.count = jax.process_count() if distributed else 1
+        self.index = jax.process_index() if distributed else 0
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every host's JSON value, on every host."""
+        if self.count == 1:
+            return [value]
+        own = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        try:
+            sizes = multihost_utils.process_allgather(np.int32(len(own)))
+            # A power of two, so that few shapes are compiled.
+            width = 1 << int(sizes.max()).bit_length()
+            everyone = multihost_utils.process_allgather(np.pad(own, (0, width - len(own))))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            raise HostLostError(
+                "Another host has stopped or cannot be reached. Start all hosts again with --resume."
+            ) from error
+        return [json.loads(row[:size].tobytes()) for row, size in zip(everyone, sizes, strict=True)]
+
+    def together(self, action: Any) -> list[Any]:
+        """`action()` on every host. If it is refused on one, it is refused on all, so none is left waiting."""
+        if self.count == 1:
+            return [action()]
+        try:
+            outcome = {"value": action()}
+        except JaxplainError as error:
+            outcome = {"error": f"Host {self.index}: {error}"}
+        outcomes = self.gather(outcome)
+        if errors := [outcome["error"] for outcome in outcomes if "error" in outcome]:
+            raise JaxplainError(errors[0])
+        return [outcome["value"] for outcome in outcomes]

@@ -1,0 +1,84 @@
+"""A corpus, a chunk at a time: shared among hosts, saved as it goes, with a progress bar."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from jaxplain.errors import JaxplainError
+from jaxplain.runtime.hosts import Hosts
+from jaxplain.runtime.journal import Journal
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Job:
+    hosts: Hosts
+    chunk_size: int  # rows for each host
+    identity: Callable[[], Mapping[str, str]]  # fingerprints of the model, the data and the options
+    checkpoint: str | Path | None = None
+    resume: bool = False
+
+    @property
+    def serialises(self) -> bool:
+        """Whether results must be JSON values."""
+        return self.checkpoint is not None or self.hosts.count > 1
+
+    def run(self, items: Iterable[Item], work: Callable[[list[Item]], list[Any]]) -> Iterator[list[Any]]:
+        """The results of each chunk, one an item, in order, on every host."""
+        hosts, remaining, done = self.hosts, iter(items), 0
+        journal = self._open()
+        while self.resume and (saved := hosts.together(partial(_saved, journal, done))[0]):
+            done += sum(1 for _ in islice(remaining, len(saved)))
+            yield saved
+        while chunk := list(islice(remaining, self.chunk_size * hosts.count)):
+            shares = hosts.together(partial(work, chunk[hosts.index :: hosts.count]))
+            results = [shares[row % hosts.count][row // hosts.count] for row in range(len(chunk))]
+            if journal:
+                journal.save(done, results)
+            done += len(chunk)
+            yield results
+
+    def _open(self) -> Journal | None:
+        """Only the first host keeps a journal, so the hosts need no shared disk."""
+        if self.resume and self.checkpoint is None:
+            raise JaxplainError("There is nowhere to resume from. Name --output (checkpoint in Python).")
+        if not self.serialises:
+            return None
+        first, *others = self.hosts.gather(dict(self.identity()))
+        if different := [part for other in others for part in first if other[part] != first[part]]:
+            raise JaxplainError(
+                f"The hosts differ in their {different[0]}. Run one command on the same files."
+            )
+        opened: list[Journal] = []
+        checkpoint = self.checkpoint if self.hosts.index == 0 else None
+        self.hosts.together(
+            lambda: opened.append(Journal(checkpoint, first, self.resume)) if checkpoint else None
+        )
+        return opened[0] if opened else None
+
+
+def _saved(journal: Journal | None, first_row: int) -> list[Any] | None:
+    return journal and journal.saved(first_row)  # type: ignore[return-value]
+
+
+@contextmanager
+def progress_bar(description: str, total: int | None, shown: bool) -> Iterator[Callable[..., None]]:
+    """Yields `update(completed=...)`. The bar is on standard error, and only in a terminal or a notebook."""
+    console = Console(stderr=True)
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not (shown and (console.is_terminal or console.is_jupyter)),
+    ) as progress:
+        yield partial(progress.update, progress.add_task(description, total=total))

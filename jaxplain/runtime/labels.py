@@ -1,0 +1,64 @@
+"""From users' names and numbers to a model's classes."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from jaxplain.errors import JaxplainError
+from jaxplain.models.config import Config
+
+
+def class_names(config: Config) -> tuple[str, ...]:
+    """The classes that gold labels can name. One logit separates two."""
+    return config.labels if len(config.labels) > 1 else ("0", "1")
+
+
+def _by_name(label: Any, names: Sequence[str]) -> int | None:
+    for same in (str.__eq__, lambda a, b: a.casefold() == b.casefold()):
+        if len(found := [index for index, name in enumerate(names) if same(name, str(label))]) == 1:
+            return found[0]
+    return None
+
+
+def as_number(label: Any) -> int | None:
+    if isinstance(label, Integral):
+        return int(label)
+    return int(match[1]) if (match := re.fullmatch(r"([+-]?[0-9]{1,9})(\.0*)?", str(label).strip())) else None
+
+
+def class_index(label: Any, names: Sequence[str]) -> int:
+    """A class given by its name, or by its number from 0."""
+    index = _by_name(label, names) if isinstance(label, str) else None
+    index = as_number(label) if index is None else index
+    if index is None or not 0 <= index < len(names):
+        raise JaxplainError(
+            f"The model has no class {label!r}. Give 0 to {len(names) - 1}, or one of: {', '.join(names)}."
+        )
+    return index
+
+
+def map_labels(
+    labels: Iterable[Any], names: Sequence[str], label_map: Mapping[Any, Any] | None
+) -> dict[Any, int]:
+    """Each distinct gold label's class. What could be read in two ways is refused."""
+    distinct = sorted({label for label in labels if label is not None}, key=str)
+    listed = ", ".join(map(repr, distinct[:8])) + (", ..." if len(distinct) > 8 else "")
+    remedy = "Say which is which with --label-map GOLD=CLASS,... (label_map in Python)."
+    if label_map is not None:
+        given = {str(gold): class_index(name, names) for gold, name in label_map.items()}
+        if missing := [label for label in distinct if str(label) not in given]:
+            raise JaxplainError(f"The label map leaves out the gold label {missing[0]!r}. Add it.")
+        return {label: given[str(label)] for label in distinct}
+    by_name = {label: _by_name(label, names) for label in distinct if isinstance(label, str)}
+    if len(by_name) == len(distinct) and None not in by_name.values():
+        return by_name  # type: ignore[return-value]
+    numbers = {label: as_number(label) for label in distinct}
+    fits = all(number is not None and 0 <= number < len(names) for number in numbers.values())
+    # Numbers read from a file may count from 1, unless a 0 shows that they do not.
+    if fits and (not by_name or 0 in numbers.values()):
+        return numbers  # type: ignore[return-value]
+    classes = ", ".join(f"{index}={name}" for index, name in enumerate(names))
+    raise JaxplainError(
+        f"The gold labels ({listed}) do not clearly match the model's classes ({classes}). {remedy}"
+    )

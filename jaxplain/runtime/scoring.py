@@ -1,0 +1,113 @@
+"""Predictions and scores for tokenised texts that fit the model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxplain.methods.calling import call_padded, explain_row
+from jaxplain.methods.registry import Call
+from jaxplain.models.row import Row
+from jaxplain.models.transformer import Transformer
+from jaxplain.passes.target import LogitFunction, Target
+from jaxplain.runtime.engine import Engine
+from jaxplain.runtime.packing import one_a_row
+from jaxplain.text.encoding import Tokens, length, stack, take
+
+# For each text a class or [start, end]; or one function for all; or None, for the prediction.
+Targets = Int[np.ndarray, "texts ..."] | LogitFunction | None
+
+
+@dataclass
+class Scored:
+    logits: Float[np.ndarray, "..."]  # [C], or [2, N] for question answering
+    prediction: Int[np.ndarray, "..."]  # a class, or [start, end]
+    scores: dict[str, Float[np.ndarray, "*layers N"]] = field(default_factory=dict)
+    reports: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+def select(targets: Targets, texts: Sequence[int]) -> Targets:
+    return targets[list(texts)] if isinstance(targets, np.ndarray) else targets
+
+
+def _explain_step(
+    model: Transformer, row: Row, index: Array | None, arguments: tuple[Target, list[Call]], at_once: int
+) -> tuple[Any, Any]:
+    target, calls = arguments
+    spans = model.config.answers_questions
+    # Outside, a position counts from its text's start; inside, from the row's.
+    starts = row.membership.argmax(-1, keepdims=True) if spans else 0
+    result = explain_row(model, row, target if index is None else Target(index + starts), calls, at_once)
+    by_token, by_text = (result.logits.T, None) if spans else (None, result.logits)
+    return (by_token, result.scores), (by_text, result.prediction - starts, result.reports)
+
+
+def score(
+    engine: Engine, texts: Sequence[Tokens], calls: Mapping[str, Call], targets: Targets
+) -> list[Scored]:
+    groups = [
+        (
+            packs,
+            {
+                key: call
+                for key, call in calls.items()
+                if not call.method.padded and call.method.packs == packs
+            },
+        )
+        for packs in (True, False)
+    ]
+    results: list[Scored] = []
+    for packs, group in [(packs, group) for packs, group in groups if group] or [(True, {})]:
+        question = Target(function=targets if callable(targets) else None, best_span=True)
+        index = targets if isinstance(targets, np.ndarray) else None
+        outputs = engine.run(_explain_step, texts, index, (question, list(group.values())), packs)
+        if not results:
+            results = [Scored(span[0] if own[0] is None else own[0], own[1]) for span, own in outputs]
+        for result, ((_, scores), (*_, reports)) in zip(results, outputs, strict=True):
+            result.scores |= zip(group, scores, strict=True)
+            result.reports |= zip(group, reports, strict=True)
+        # The prediction is chosen once, and later groups explain that same one.
+        targets = (
+            np.array([result.prediction for result in results], np.int32) if targets is None else targets
+        )
+    for key, call in calls.items():
+        for text, scores in _score_padded(engine, texts, call, targets).items() if call.method.padded else ():
+            results[text].scores[key] = scores
+    return [replace(result, scores={key: result.scores[key] for key in calls}) for result in results]
+
+
+def _score_padded(
+    engine: Engine, texts: Sequence[Tokens], call: Call, targets: Targets
+) -> dict[int, np.ndarray]:
+    model, scores = engine.model, {}
+    for shelf in one_a_row([length(text) for text in texts]):
+        size = max(1, engine.batch_tokens // shelf.width)
+        for first in range(0, len(shelf.rows), size):
+            members = [text for (text,) in shelf.rows[first : first + size]]
+            # Repeats round a batch up to a power of two, which bounds its shapes. Host code compiles none.
+            count = len(members) if call.method.on_host else min(size, 1 << (len(members) - 1).bit_length())
+            filled = np.resize(members, count).tolist()
+            batch = stack([texts[text] for text in filled], shelf.width, model.config.special_id("pad"))
+            rows = np.asarray(call_padded(call, model, batch, select(targets, filled)))
+            scores |= {
+                text: row[..., : length(texts[text])] for text, row in zip(members, rows, strict=False)
+            }
+    return scores
+
+
+def _logits_step(model: Transformer, row: Row, *_: Any) -> tuple[None, Array]:
+    return None, model(row)
+
+
+def classifier_logits(engine: Engine, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts C"]:
+    """A hidden token affects nothing unless the head reads it, so it is dropped; the rest keep their positions."""
+    readout, visible = -1 if engine.model.config.is_decoder else 0, []
+    for text in texts:
+        key_mask = text.get("key_mask", np.ones(length(text), np.int32))
+        kept = key_mask.astype(bool)
+        kept[readout] = True
+        needed = {name: text[name] for name in ("input_ids", "token_type_ids")}
+        visible.append(take(needed | {"key_mask": key_mask, "positions": np.arange(len(kept))}, kept))
+    return np.array([logits for _, logits in engine.run(_logits_step, visible)])

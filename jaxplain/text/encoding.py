@@ -1,0 +1,201 @@
+"""From texts to token ids, with offsets into the original."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import tokenizers
+from jaxtyping import Bool, Int
+
+from jaxplain.errors import JaxplainError, check_count, warn
+from jaxplain.records import Span
+from jaxplain.text.tokenizer import Tokenizer
+from jaxplain.text.words import group_words
+
+Tokens = dict[str, Int[np.ndarray, " N"]]  # one unpadded text, under the names that a batch uses
+LONGEST_TEXT = 10_000_000  # characters
+_PADDING = {"word_ids": -1, "sequence_ids": -1, "special_tokens_mask": 1}
+
+
+def take(tokens: Tokens, places: np.ndarray) -> Tokens:
+    return {name: values[places] for name, values in tokens.items()}
+
+
+def length(tokens: Tokens) -> int:
+    return len(tokens["input_ids"])
+
+
+@dataclass(frozen=True)
+class Encoded:
+    tokens: Tokens
+    offsets: Int[np.ndarray, "N 2"]
+    word_spans: list[Span]
+    truncated: bool = False
+
+    def covering(self, spans: Iterable[Span], sequence: int) -> Bool[np.ndarray, " N"]:
+        """The tokens of one text that overlap any of these spans of characters."""
+        covered = np.zeros(len(self.offsets), bool)
+        for start, end in spans:
+            covered |= (self.offsets[:, 0] < end) & (self.offsets[:, 1] > start)
+        return covered & (self.tokens["sequence_ids"] == sequence)
+
+    def cut(self, max_length: int, only_shorter: bool = False) -> "Encoded":
+        """Cut from the end, the longer text of a pair first. `only_shorter` leaves that longer one whole."""
+        sequences = self.tokens["sequence_ids"]
+        if len(sequences) <= max_length:
+            return self
+        counts = [int((sequences == sequence).sum()) for sequence in (0, 1)]
+        room = max_length - int((sequences < 0).sum())
+        if room < np.count_nonzero(counts):
+            raise JaxplainError(
+                f"max_length={max_length} leaves no room beside the special tokens. Raise it."
+            )
+        shorter = int(counts[1] < counts[0])
+        counts[shorter] = min(counts[shorter], room // 2)
+        if not only_shorter:
+            counts[1 - shorter] = room - counts[shorter]
+        kept = sequences < 0
+        for sequence, count in enumerate(counts):
+            kept[np.flatnonzero(sequences == sequence)[:count]] = True
+        tokens, offsets = take(self.tokens, kept), self.offsets[kept]
+        in_word = tokens["word_ids"] >= 0
+        words, tokens["word_ids"][in_word] = np.unique(tokens["word_ids"][in_word], return_inverse=True)
+        spans = [self.word_spans[word] for word in words]
+        return replace(self, tokens=tokens, offsets=offsets, word_spans=spans, truncated=not kept.all())
+
+
+class TextEncoder:
+    """A private copy of a tokenizer that never cuts or pads, and reads `[SEP]` in a text as text."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        description = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+        if description["model"]["type"] == "Unigram":
+            # SentencePiece lists control tokens among its pieces, so it could still choose them.
+            for piece in description["model"]["vocab"][:4] + description["model"]["vocab"][-1:]:
+                piece[1] = -1e4 if piece[0] in tokenizer.all_special_tokens else piece[1]
+        serialised = json.dumps(description)
+        self.fingerprint = hashlib.sha256(serialised.encode()).hexdigest()
+        self._backend = tokenizers.Tokenizer.from_str(serialised)
+        self._backend.encode_special_tokens = True
+        self._frames = {1: self._frame("a"), 2: self._frame("a", "a")}
+        self.size = len(tokenizer)
+
+    def _frame(self, *texts: str) -> list[tuple[int, int, int]]:
+        """(sequence, id, type) of each special token, with one entry in the place of each text."""
+        sample = self._backend.encode(*texts)
+        frame: list[tuple[int, int, int]] = []
+        for sequence, index, kind in zip(sample.sequence_ids, sample.ids, sample.type_ids, strict=True):
+            if sequence is None or not frame or frame[-1][0] != sequence:
+                frame.append((-1 if sequence is None else sequence, index, kind))
+        return frame
+
+    def spell(self, ids: Iterable[int]) -> list[str]:
+        return [self._backend.id_to_token(index) for index in ids]
+
+    def __call__(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Encoded]:
+        groups = [(text,) if pair is None else (text, pair) for text, pair in zip(texts, pairs, strict=True)]
+        flat = [text for group in groups for text in group]
+        pieces = iter(self._backend.encode_batch(flat, add_special_tokens=False))
+        return [self._assemble(group, [next(pieces) for _ in group]) for group in groups]
+
+    def _assemble(self, texts: Sequence[str], pieces: Sequence[tokenizers.Encoding]) -> Encoded:
+        table: list[tuple[int, ...]] = []
+        spans: list[Span] = []
+        for sequence, special_id, kind in self._frames[len(texts)]:
+            if sequence < 0:
+                table.append((special_id, kind, -1, -1, 0, 0))
+                continue
+            own, offsets = pieces[sequence], pieces[sequence].offsets
+            words, own_spans = group_words(texts[sequence], offsets, own.word_ids)
+            table += [
+                (index, kind, sequence, len(spans) + word, *offset)
+                for index, word, offset in zip(own.ids, words, offsets, strict=True)
+            ]
+            spans += own_spans
+        columns = np.array(table, np.int32).reshape(-1, 6).T
+        tokens = dict(zip(("input_ids", "token_type_ids", "sequence_ids", "word_ids"), columns, strict=False))
+        tokens["special_tokens_mask"] = (tokens["sequence_ids"] < 0).astype(np.int32)
+        return Encoded(tokens, columns[4:].T, spans)
+
+
+_ENCODERS: WeakKeyDictionary[Any, TextEncoder] = WeakKeyDictionary()
+
+
+def encoder_for(tokenizer: Tokenizer) -> TextEncoder:
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise JaxplainError(
+            f"A {type(tokenizer).__name__} is no fast tokenizer. Use jaxplain.load_tokenizer."
+        )
+    if tokenizer not in _ENCODERS or _ENCODERS[tokenizer].size != len(tokenizer):
+        _ENCODERS[tokenizer] = TextEncoder(tokenizer)
+    return _ENCODERS[tokenizer]
+
+
+def check_text(text: object, what: str) -> str:
+    if not isinstance(text, str):
+        raise JaxplainError(f"{what} is of type {type(text).__name__}. Give a string; pairs go in `pairs`.")
+    if len(text) > LONGEST_TEXT:
+        raise JaxplainError(
+            f"{what} has {len(text):,} characters, and the limit is {LONGEST_TEXT:,}. Split it."
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise JaxplainError(
+            f"{what} has a lone surrogate at character {error.start}. Decode it with the right encoding."
+        ) from error
+    return str(text)
+
+
+def stack(texts: Sequence[Tokens], width: int, pad_id: int) -> dict[str, Int[np.ndarray, "B T"]]:
+    """A batch, padded on the right."""
+    fills = {name: _PADDING.get(name, 0) for name in (*texts[0], "attention_mask")} | {"input_ids": pad_id}
+    batch = {name: np.full((len(texts), width), fill, np.int32) for name, fill in fills.items()}
+    for row, tokens in enumerate(texts):
+        for name, values in (tokens | {"attention_mask": np.ones(length(tokens))}).items():
+            batch[name][row, : len(values)] = values
+    return batch
+
+
+def encode(
+    tokenizer: Tokenizer,
+    texts: str | Iterable[str],
+    pairs: str | Iterable[str] | None = None,
+    max_length: int | None = None,
+    pad_to: int | None = None,
+) -> dict[str, Int[np.ndarray, "B T"]]:
+    """A padded batch with `special_tokens_mask`, `word_ids` and `sequence_ids`.
+
+    A text past `max_length`, or past the model's limit, is cut with a warning. `pad_to` fixes the width.
+    """
+    firsts, seconds = _listed(texts, "Text"), None if pairs is None else _listed(pairs, "Pair")
+    if not firsts:
+        raise JaxplainError("There are no texts to encode. Give at least one.")
+    if seconds is not None and len(seconds) != len(firsts):
+        raise JaxplainError(f"There are {len(firsts)} texts and {len(seconds)} pairs. Give one pair a text.")
+    for name, count in (("max_length", max_length), ("pad_to", pad_to)):
+        if count is not None:
+            check_count(name, count)
+    whole = encoder_for(tokenizer)(firsts, seconds or [None] * len(firsts))
+    limit = int(min(max_length or tokenizer.model_max_length, tokenizer.model_max_length))
+    encoded = [text.cut(limit) for text in whole]
+    if cut := sum(text.truncated for text in encoded):
+        warn(f"{cut} of {len(encoded)} texts had more than {limit} tokens and were cut.")
+    lengths = [length(text.tokens) for text in encoded]
+    if 0 in lengths:
+        raise JaxplainError(f"Text {lengths.index(0)} has no tokens. Leave it out.")
+    if pad_to and max(lengths) > pad_to:
+        raise JaxplainError(
+            f"A text has {max(lengths)} tokens, more than pad_to. Pass max_length={pad_to} too."
+        )
+    pad_id = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+    return stack([text.tokens for text in encoded], pad_to or max(lengths), pad_id or 0)
+
+
+def _listed(texts: str | Iterable[str], what: str) -> list[str]:
+    listed = [texts] if isinstance(texts, str) else texts
+    return [check_text(text, f"{what} {index}") for index, text in enumerate(listed)]
