@@ -10,8 +10,11 @@ import jax
 
 from jaxplain.errors import JaxplainError, check_choice, check_count, warn
 from jaxplain.evaluation.evaluator import Evaluator
+from jaxplain.evaluation.reporting import build_report
 from jaxplain.files.explanation_json import explanation_from_json, explanation_to_json
+from jaxplain.files.reading.examples import read_examples
 from jaxplain.methods.registry import Call, MethodSpecs, read_methods
+from jaxplain.metrics.registry import MetricSpecs
 from jaxplain.models.config import Precision
 from jaxplain.models.heads import LMHead
 from jaxplain.models.loading import find_lm_head, load_model
@@ -28,6 +31,10 @@ from jaxplain.text.encoding import encoder_for
 from jaxplain.text.tokenizer import Tokenizer, load_tokenizer, special_ids_of
 
 Texts = str | Iterable[str]
+
+
+def _texts_in(path: str | Path) -> Iterator[str]:
+    return (example.text for example in read_examples(path, pair_column="none", label_column="none"))
 
 
 class Explainer:
@@ -85,6 +92,7 @@ class Explainer:
             Engine(self.params, batch_tokens), encoder, max_length or config.max_length, long
         )
         self._hosts, self._chunk_size, self._progress = Hosts(distributed), chunk_size, progress
+        self._revision = revision
 
     def explain(
         self,
@@ -147,7 +155,7 @@ class Explainer:
         self,
         texts: Texts,
         methods: MethodSpecs = ("gradsam",),
-        metrics: MethodSpecs = ("aopc",),
+        metrics: MetricSpecs = ("aopc",),
         *,
         pairs: Texts | None = None,
         labels: Iterable[Any] | None = None,
@@ -173,15 +181,25 @@ class Explainer:
             "rationales": rationales,
         }
         corpus = Corpus(texts, target, config, pair=pairs, scores=named_columns(scores), **columns)
-        evaluator = Evaluator(self._pipeline, corpus, calls, metrics, list(scores or ()), seed)
-        job = self._job(corpus, (calls, evaluator.metrics, seed), 64, checkpoint, resume)
-        report = evaluator.report(self._run(job, corpus, evaluator.observe, "Evaluating"))
-        report.run |= {
-            "hosts": self._hosts.count,
+        if taken := calls.keys() & set(scores or ()):
+            raise JaxplainError(f"{min(taken)!r} names both a method and given scores. Rename the scores.")
+        evaluator = Evaluator(self._pipeline, corpus, calls, metrics, seed, _texts_in)
+        job = self._job(corpus, (calls, evaluator.measures, evaluator.rarities, seed), 64, checkpoint, resume)
+        observed = self._run(job, corpus, evaluator.observe, "Evaluating")
+        report, cautions = build_report(observed, calls, scores or (), evaluator.measures, seed)
+        optional = {
+            "revision": self._revision,
             "target": None if target is None else corpus.describe_target(),
+            "label_map": label_map and {str(gold): str(name) for gold, name in label_map.items()},
         }
-        report.run["label_map"] = label_map and {str(gold): str(name) for gold, name in label_map.items()}
-        for note in evaluator.cautions:
+        settings = {
+            "max_length": self._pipeline.max_length,
+            "long": self._pipeline.long,
+            "hosts": self._hosts.count,
+        }
+        settings |= {name: value for name, value in optional.items() if value is not None}
+        report.run = {"model": config.name, "dtype": config.dtype} | settings | report.run
+        for note in cautions:
             warn(note)
         return Report(**vars(report))
 
@@ -191,12 +209,12 @@ class Explainer:
 
     def _calls(self, methods: MethodSpecs, seed: int) -> dict[str, Call]:
         check_count("seed", seed, least=0)
-        calls = read_methods(methods, self.params.config)
-        for key, call in calls.items():
-            if call.lacks("key"):
-                call = call.with_array("key", jax.random.key(seed))
-            calls[key] = call.with_array("lm_head", self._lm_head) if call.lacks("lm_head") else call
-        return calls
+        return {
+            key: call.with_default("key", lambda: jax.random.key(seed)).with_default(
+                "lm_head", lambda: self._lm_head
+            )
+            for key, call in read_methods(methods, self.params.config).items()
+        }
 
     def _job(
         self, corpus: Corpus, options: Any, cpu_chunk: int, checkpoint: str | Path | None, resume: bool
@@ -220,8 +238,10 @@ class Explainer:
         engine, done = self._pipeline.engine, 0
         size = job.chunk_size * job.hosts.count
         with progress_bar(doing, corpus.size, self._progress) as update:
+            # An evaluation runs the engine many times for a chunk, so its bar moves only between chunks.
+            step = size if doing == "Explaining" else 0
             engine.on_progress = lambda share: update(
-                completed=done + share * min(size, (corpus.size or done + size) - done)
+                completed=done + share * min(step, (corpus.size or done + step) - done)
             )
             for results in job.run(corpus, work):
                 done += len(results)

@@ -1,7 +1,7 @@
 """The plain data that goes in and comes out. Nothing here needs JAX."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -18,6 +18,14 @@ class Example:
     label: str | None = None  # the gold label as written
     answers: tuple[Span, ...] | None = None  # gold answers in `pair`; () if unanswerable
     rationales: tuple[Span, ...] | None = None  # human rationales in `text`
+
+
+class Parse(NamedTuple):
+    """A sentence's dependency tree."""
+
+    words: list[str]
+    heads: list[int]  # from 0; -1 for the root
+    relations: list[str]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

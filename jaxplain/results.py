@@ -6,9 +6,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from jaxplain.errors import JaxplainError
+import numpy as np
+
+from jaxplain.errors import JaxplainError, check_choice
 from jaxplain.files.flat_tables import explanations_frame, report_frame
+from jaxplain.metrics.word_lists import mean_by_token
 from jaxplain.records import ExplanationRecord, ReportRecord
+from jaxplain.views.heat import over_layers
 from jaxplain.views.page import explanations_fragment, report_fragment
 from jaxplain.views.saving import read_saved, save_explanations, save_report
 
@@ -82,6 +86,14 @@ class Explanations(Sequence[Explanation]):
     def to_pandas(self, unit: str = "word") -> "pandas.DataFrame":
         """One row for each text, method and word, or with `unit="token"` each token."""
         return explanations_frame(self, unit)
+
+    def vocabulary_scores(self, method: str, *, min_count: int = 5, min_length: int = 10) -> dict[str, float]:
+        """Each token's mean of |s| / max|s|, highest first, over the texts of at least `min_length` tokens."""
+        scored = [item for item in self if item.scores]
+        for item in scored:
+            check_choice("method", method, item.scores)
+        texts = ((e.tokens, over_layers(e.scores[method]), np.array(e.sequence_ids) >= 0) for e in scored)
+        return mean_by_token(texts, min_count, min_length)
 
 
 class Report(ReportRecord):

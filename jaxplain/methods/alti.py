@@ -13,7 +13,7 @@ from jaxplain.passes.sampling import map_over
 _DISTANCE_OFFSET = 1e-6  # PyTorch's distance function adds it, and so the authors' scores have it
 
 
-@method(source="Ferrando et al. 2022", **ATTENTION_ONLY | {"cost": "about 2 F"})
+@method(source="Ferrando et al. 2022", **ATTENTION_ONLY | {"cost": "about 2 F", "shares": None})
 def alti(run: Run) -> Scores:
     """The product over blocks of each token's contribution to attention's output; sums to 1."""
     scores = run.readout.astype(run.config.float_type)

@@ -12,7 +12,12 @@ from jaxplain.methods.options import Index, layer_index
 from jaxplain.passes.run import Run
 
 Query = Literal["readout", "mean"]
-ATTENTION_ONLY: dict[str, Any] = {"cost": "1 F", "signed": False, "class_specific": False}
+ATTENTION_ONLY: dict[str, Any] = {
+    "cost": "1 F",
+    "shares": "forward",
+    "signed": False,
+    "class_specific": False,
+}
 
 
 def _reads_position(options: Mapping[str, Any]) -> bool:

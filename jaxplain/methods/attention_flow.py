@@ -16,7 +16,11 @@ _UNITS = 2**29  # SciPy's solver takes 32-bit whole numbers, and a residual can 
 _ACCURACY = 1e-12
 
 
-@method(source="Abnar and Zuidema 2020", on_host=True, **ATTENTION_ONLY | {"cost": "1 F + N flows"})
+@method(
+    source="Abnar and Zuidema 2020",
+    on_host=True,
+    **ATTENTION_ONLY | {"cost": "1 F + N flows", "shares": None},
+)
 def attention_flow(run: Run) -> Scores:
     """The maximum flow from the readout to each token, through attention and residuals; sums to 1.
 

@@ -11,7 +11,7 @@ from jaxplain.methods.options import Index
 from jaxplain.passes.numerics import positive, ratio
 from jaxplain.passes.run import Run
 
-ONE_PASS: dict[str, Any] = {"cost": "1 F + 1 B", "class_specific": True}
+ONE_PASS: dict[str, Any] = {"cost": "1 F + 1 B", "shares": "gradient", "class_specific": True}
 _GRADSAM_MAPS = {
     "gradsam": lambda a, g: a * positive(g),
     "att": lambda a, g: a,

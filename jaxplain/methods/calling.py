@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.registry import Call, Method, MethodSpecs, add, bind, read_methods
 from jaxplain.models.batch import Batch, is_single, read_batch, token_shape
+from jaxplain.models.config import Config
 from jaxplain.models.heads import CustomHead
 from jaxplain.models.row import Row
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.run import Run
 from jaxplain.passes.sampling import variants_at_once
+from jaxplain.passes.subject import Subject, check_untraced, on_the_host, one_by_one
 from jaxplain.passes.target import Target, TargetLike, read_target
 
 Scores = Float[Array, "*layers T"]
@@ -38,7 +41,7 @@ def explain_row(
     """Every call on one row, sharing passes."""
     config = model.config
     exact = replace(config, dtype="float32") if config.dtype == "bfloat16" else config
-    configs = [exact if call.method.full_precision else config for call in calls]
+    configs = [exact if any(c.method.full_precision for c in call.chain) else config for call in calls]
     # This must cover the backward rules too, which are traced after the forward pass.
     with jax.default_matmul_precision("highest"):
         run = Run(model, row, target, exact if exact in configs else config, at_once=at_once)
@@ -69,6 +72,22 @@ def scores_of(method: Method, run: Run, options: dict[str, Any]) -> Scores:
     return method.formula(run, **options).astype(run.config.float_type)
 
 
+def scores_on(call: Call, run: Run) -> Float[Array, " T"]:
+    """One method's scores, for use inside another."""
+    if call.method.padded:
+        fields = {name: value for name, value in run.row._asdict().items() if value is not None}
+        batch = {name: fields[name][None] for name in fields.keys() - {"segments", "positions", "readout"}}
+        batch["attention_mask"] = run.row.real[None]
+        scores = call_padded(call, run.model, batch, run.target.function or run.target.index)[0]
+    else:
+        scores = scores_of(call.method, run, {k: v for k, v in call.options.items() if k != "explain"})
+    if scores.ndim != 1:
+        raise JaxplainError(
+            f"{call.method.name} gives scores for each layer here. Choose one layer, or their sum."
+        )
+    return scores
+
+
 def explain_rows(model: Transformer, rows: Row, target: Target, calls: Sequence[Call]) -> Explained:
     return jax.vmap(partial(explain_row, model, calls=calls, at_once=variants_at_once(rows)))(rows, target)
 
@@ -90,15 +109,36 @@ def call_padded(call: Call, params: Transformer, batch: Batch, target: TargetLik
     return jnp.where(real if scores.ndim == 2 else real[:, None], scores, 0)
 
 
+def check_searchable(call: Call, config: Config, target: object) -> None:
+    if config.answers_questions or callable(target):
+        raise JaxplainError(
+            f"{call.method.name} needs a classifier's class as its target. Choose another method."
+        )
+
+
+def _search(call: Call, params: Transformer, rows: Row, target: Target) -> Array:
+    check_searchable(call, params.config, target.function)
+    check_untraced(call.method.name, params, rows, target)
+    subjects = [
+        Subject(config=params.config, row=row, target=None if index is None else index[0])
+        for row, index in one_by_one((rows, target.index), len(rows.segments))
+    ]
+    scores = [on_the_host(params, call.method.formula(subject, **call.options)) for subject in subjects]
+    return jnp.asarray(np.array(scores), params.config.float_type)
+
+
 def run_calls(
     params: Transformer, batch: Batch, target: TargetLike, calls: dict[str, Call]
 ) -> dict[str, Array]:
     rows = read_batch(batch, params.config)
-    ours = {key: call for key, call in calls.items() if not call.method.padded}
+    ours = {key: call for key, call in calls.items() if call.compiled}
     chosen = read_target(target, rows, params.config)
     scores = dict(zip(ours, _scores(params, rows, chosen, list(ours.values())) if ours else [], strict=True))
     single = is_single(batch)
     for key in calls.keys() - ours.keys():
+        if calls[key].method.searches:
+            scores[key] = _search(calls[key], params, rows, chosen)
+            continue
         whole = {name: jnp.asarray(value)[None] for name, value in batch.items()} if single else batch
         scores[key] = call_padded(calls[key], params, whole, target)
     return {key: scores[key][0] if single else scores[key] for key in calls}

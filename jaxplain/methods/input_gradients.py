@@ -19,6 +19,7 @@ from jaxplain.passes.target import Objective
 
 Baseline = Literal["pad", "mask", "zero"]
 Rule = Literal["gauss_legendre", "left", "right", "midpoint"]
+_OWN_OBJECTIVE = ONE_PASS | {"needs_class": True, "shares": None}
 _ALONG_A_PATH: dict[str, Any] = {"signed": True, "class_specific": True}
 
 
@@ -45,7 +46,7 @@ def gradient_x_input(run: Run, *, reduce: Reduce = "sum", wrt: Input = "embeddin
     return reduced(run.input(wrt) * _gradient(run, wrt), reduce)
 
 
-@method(source="Jain et al. 2020 (FRESH)", signed=False, needs_class=True, **ONE_PASS)
+@method(source="Jain et al. 2020 (FRESH)", signed=False, **_OWN_OBJECTIVE)
 def fresh_gradient(
     run: Run,
     *,
@@ -62,7 +63,7 @@ def fresh_gradient(
     return fresh_pooled(scores, run, drop_query) if pool else scores
 
 
-@method(source="Wallace et al. 2019", signed=False, needs_class=True, **ONE_PASS)
+@method(source="Wallace et al. 2019", signed=False, **_OWN_OBJECTIVE)
 def simple_gradient(run: Run, *, reduce: Reduce = "sum", wrt: Input = "word_embedding") -> Scores:
     """The size of word embedding times the loss's gradient; sums to 1."""
     return shares(reduced(run.input(wrt) * _gradient(run, wrt, "loss"), reduce), run.row)

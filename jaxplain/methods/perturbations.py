@@ -14,7 +14,7 @@ from jaxplain.passes.run import Run
 from jaxplain.passes.sampling import map_over, token_keys, uniform
 
 # Each of these sees one text a row.
-_PERTURBING: dict[str, Any] = {"signed": True, "class_specific": True, "packs": False}
+_PERTURBING: dict[str, Any] = {"signed": True, "class_specific": True, "packs": lambda options: False}
 
 
 def _output_with(run: Run, token_id: int, where: Bool[Array, " T"]) -> Float[Array, ""]:
@@ -22,7 +22,12 @@ def _output_with(run: Run, token_id: int, where: Bool[Array, " T"]) -> Float[Arr
 
 
 @method(
-    source="the floor", cost="0", signed=False, class_specific=False, reads_position=lambda options: False
+    source="the floor",
+    cost="0",
+    shares="forward",
+    signed=False,
+    class_specific=False,
+    reads_position=lambda options: False,
 )
 def random(run: Run, *, key: PRNGKeyArray | None = None) -> Scores:
     """Uniform random scores: what a method has to beat."""

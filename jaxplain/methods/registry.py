@@ -20,7 +20,8 @@ from jaxplain.models.heads import LMHead
 from jaxplain.models.loading import load_lm_head
 
 MethodSpecs = str | Iterable[str] | Mapping[str, Any]
-ARRAY_OPTIONS = ("key", "head_mask", "lm_head")
+Base = Any  # a method, as a string or a function; a formula receives it as a Call
+ARRAY_OPTIONS = ("key", "head_mask", "lm_head", "base")
 EXPLAIN = inspect.Parameter(
     "explain", inspect.Parameter.KEYWORD_ONLY, default="both", annotation=Literal["start", "end", "both"]
 )
@@ -34,6 +35,9 @@ _FAMILIES = (
     "relevance",
     "input_gradients",
     "perturbations",
+    "decompx",
+    "iterative",
+    "search",
 )
 
 
@@ -46,7 +50,10 @@ class Method:
     signed: bool | None = None
     class_specific: bool | None = None
     padded: bool = False  # runs outside our compiled step, on padded batches
-    packs: bool = True  # whether sharing a row with other texts pays
+    searches: bool = False  # its formula is a generator over a Subject
+    packs: Callable[[Mapping[str, Any]], bool] = lambda options: True  # whether it may share a row
+    shares: str | None = None  # the passes that it has in common with other methods
+    caveat: str | None = None  # what to say wherever it is ranked
     needs_class: bool = False
     needs_head_rules: bool = False
     full_precision: bool = False
@@ -55,7 +62,7 @@ class Method:
 
     @property
     def options(self) -> dict[str, inspect.Parameter]:
-        return keyword_options(self.formula) | ({} if self.padded else {"explain": EXPLAIN})
+        return keyword_options(self.formula) | ({} if self.padded or self.searches else {"explain": EXPLAIN})
 
     @property
     def summary(self) -> str:
@@ -102,21 +109,40 @@ class Call:
     def options(self) -> dict[str, Any]:
         return dict(self.static) | self.arrays
 
-    def lacks(self, name: str) -> bool:
-        return name in self.method.options and name not in self.options
+    @property
+    def chain(self) -> list["Call"]:
+        """This call, and those that it makes."""
+        return [self, *(self.arrays["base"].chain if "base" in self.arrays else ())]
 
-    def with_array(self, name: str, value: Any) -> "Call":
-        return replace(self, arrays=self.arrays | {name: value})
+    @property
+    def compiled(self) -> bool:
+        """Whether it is a function of a Run."""
+        return not (self.method.padded or self.method.searches)
+
+    @property
+    def packs(self) -> bool:
+        return all(call.compiled and call.method.packs(call.options) for call in self.chain)
+
+    def with_default(self, name: str, make: Callable[[], Any]) -> "Call":
+        """With an array option filled in wherever it is wanted and was not given."""
+        arrays = dict(self.arrays)
+        if "base" in arrays:
+            arrays["base"] = arrays["base"].with_default(name, make)
+        if name in self.method.options and name not in self.options:
+            arrays[name] = make()
+        return replace(self, arrays=arrays)
 
 
 def bind(method: Method, options: Mapping[str, Any], config: Config, typed: bool = False) -> Call:
-    if method.source == "registered":
+    if method.padded:
         options = {name: from_text(value) if typed else value for name, value in options.items()}
         try:
             inspect.signature(method.formula).bind(None, None, None, **options)
         except TypeError as error:
             raise JaxplainError(f"Cannot call {method.name}(params, batch, target, ...): {error}.") from error
         return Call(method, (), dict(options))
+    if "base" in method.options and options.get("base") is None:
+        options = {**options, "base": method.options["base"].default}
     static = {name: value for name, value in options.items() if name not in ARRAY_OPTIONS}
     if traced := [name for name, value in static.items() if is_traced(value)]:
         raise JaxplainError(f"The option {traced[0]} must be static. Bind it with functools.partial.")
@@ -134,6 +160,13 @@ def bind(method: Method, options: Mapping[str, Any], config: Config, typed: bool
 
 
 def _array_option(name: str, value: Any, config: Config) -> Any:
+    if name == "base":
+        # A comma would end the outer option, so a base's own options are joined by semicolons.
+        spec = value.replace(";", ",") if isinstance(value, str) else value
+        base = value if isinstance(value, Call) else read_method(spec, {}, config)
+        if base.method.searches:
+            raise JaxplainError(f"{base.method.name} is a search of its own. Choose another base.")
+        return base
     if name == "head_mask":
         return head_mask_array(value, config)
     if name == "lm_head":

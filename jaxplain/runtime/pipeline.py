@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.registry import Call
+from jaxplain.passes.arrays import probabilities
 from jaxplain.passes.target import LogitFunction
 from jaxplain.records import ExplanationRecord
 from jaxplain.runtime.corpus import Item
@@ -106,12 +107,8 @@ class Pipeline:
                 )
                 record.answer = record.pair[slice(*record.answer_offsets)]
             return
-        compete = config.task == "classification" and len(logits) > 1
-        outputs = logits if config.task == "regression" else softmax(logits) if compete else expit(logits)
-        record.label, record.probability = (
-            config.labels[int(result.prediction)],
-            float(outputs[result.prediction]),
-        )
+        record.label = config.labels[int(result.prediction)]
+        record.probability = float(probabilities(logits, config)[result.prediction])
 
     def _add_target(self, record: ExplanationRecord, target: int | Sequence[int]) -> None:
         if isinstance(target, int):

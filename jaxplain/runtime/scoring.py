@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxplain.methods.calling import call_padded, explain_row
+from jaxplain.methods.calling import call_padded, check_searchable, explain_row
 from jaxplain.methods.registry import Call
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
+from jaxplain.passes.subject import Subject
 from jaxplain.passes.target import LogitFunction, Target
 from jaxplain.runtime.engine import Engine
+from jaxplain.runtime.oracle import Oracle, alone
 from jaxplain.runtime.packing import one_a_row
 from jaxplain.text.encoding import Tokens, length, stack, take
 
@@ -47,16 +50,9 @@ def _explain_step(
 def score(
     engine: Engine, texts: Sequence[Tokens], calls: Mapping[str, Call], targets: Targets
 ) -> list[Scored]:
+    compiled = {key: call for key, call in calls.items() if call.compiled}
     groups = [
-        (
-            packs,
-            {
-                key: call
-                for key, call in calls.items()
-                if not call.method.padded and call.method.packs == packs
-            },
-        )
-        for packs in (True, False)
+        (packs, {k: call for k, call in compiled.items() if call.packs == packs}) for packs in (True, False)
     ]
     results: list[Scored] = []
     for packs, group in [(packs, group) for packs, group in groups if group] or [(True, {})]:
@@ -72,10 +68,23 @@ def score(
         targets = (
             np.array([result.prediction for result in results], np.int32) if targets is None else targets
         )
-    for key, call in calls.items():
-        for text, scores in _score_padded(engine, texts, call, targets).items() if call.method.padded else ():
+    for key in calls.keys() - compiled.keys():
+        run = _search if calls[key].method.searches else _score_padded
+        for text, scores in run(engine, texts, calls[key], targets).items():
             results[text].scores[key] = scores
     return [replace(result, scores={key: result.scores[key] for key in calls}) for result in results]
+
+
+def _search(engine: Engine, texts: Sequence[Tokens], call: Call, targets: Targets) -> dict[int, np.ndarray]:
+    config = engine.model.config
+    check_searchable(call, config, targets)
+    assert isinstance(targets, np.ndarray)
+    searches = [
+        call.method.formula(Subject(config=config, row=alone(text), target=target), **call.options)
+        for text, target in zip(texts, targets, strict=True)
+    ]
+    found = Oracle(engine.model, partial(classifier_logits, engine)).answer_all(searches)
+    return {text: scores.astype(config.float_type) for text, scores in enumerate(found)}
 
 
 def _score_padded(
@@ -86,8 +95,8 @@ def _score_padded(
         size = max(1, engine.batch_tokens // shelf.width)
         for first in range(0, len(shelf.rows), size):
             members = [text for (text,) in shelf.rows[first : first + size]]
-            # Repeats round a batch up to a power of two, which bounds its shapes. Host code compiles none.
-            count = len(members) if call.method.on_host else min(size, 1 << (len(members) - 1).bit_length())
+            # Repeats round a batch up to a power of two, which bounds its shapes.
+            count = min(size, 1 << (len(members) - 1).bit_length())
             filled = np.resize(members, count).tolist()
             batch = stack([texts[text] for text in filled], shelf.width, model.config.special_id("pad"))
             rows = np.asarray(call_padded(call, model, batch, select(targets, filled)))

@@ -17,7 +17,7 @@ from jaxplain.errors import JaxplainError, check_choice
 from jaxplain.methods.options import Between, Count, Index, Share, checked, keyword_options
 from jaxplain.methods.registry import Call, read_methods
 from jaxplain.models.config import Precision
-from jaxplain.models.loading import load_model
+from jaxplain.models.loading import find_lm_head, load_model
 from jaxplain.models.saving import save_model
 from jaxplain.models.transformer import Transformer
 from jaxplain.runtime.corpus import Corpus, gold_column
@@ -201,7 +201,9 @@ def _penalty_call(penalty: Penalty | None, model: Transformer, seed: int) -> Cal
         raise JaxplainError(
             f"{call.method.name} runs on the host and has no gradient. Choose another method."
         )
-    return call.with_array("key", jax.random.key(seed)) if call.lacks("key") else call
+    return call.with_default("key", lambda: jax.random.key(seed)).with_default(
+        "lm_head", lambda: find_lm_head(model)
+    )
 
 
 def _accuracy(model: Transformer, examples: Examples) -> float:

@@ -50,8 +50,7 @@ def _alone(one: TrainingBatch, scores: Array | None, slot: Int[Array, ""]) -> tu
 
 
 def _penalty_loss(model: Transformer, one: TrainingBatch, gold: Array, penalty: Penalty, call: Call) -> Array:
-    shares_row = call.method.packs and not call.method.padded
-    packed_scores = explain_row(model, one.rows, Target(gold), [call], 1).scores[0] if shares_row else None
+    packed_scores = explain_row(model, one.rows, Target(gold), [call], 1).scores[0] if call.packs else None
 
     def of_text(slot: Int[Array, ""]) -> Array:
         scores, batch = _alone(one, packed_scores, slot)

@@ -1,0 +1,58 @@
+"""Setting JAX up for a command. The library itself changes none of these settings."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+
+from jaxplain.errors import JaxplainError
+from jaxplain.runtime.hosts import Hosts
+
+_CACHE_BYTES = 256 << 20
+_HEARTBEAT_SECONDS = 60
+
+
+def start(dtype: str = "float32") -> None:
+    if dtype == "float64":
+        jax.config.update("jax_enable_x64", True)
+    if jax.config.jax_compilation_cache_dir is None and jax.config.jax_enable_compilation_cache:
+        with suppress(OSError, RuntimeError):  # with no writable home, compile each time
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxplain"
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", str(folder))
+                jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def join_hosts(given: SimpleNamespace) -> Hosts:
+    by_hand = [value is not None for value in (given.coordinator, given.hosts, given.host_index)]
+    if any(by_hand) and not (all(by_hand) and given.distributed and given.host_index < given.hosts):
+        raise JaxplainError(
+            "--coordinator, --hosts and --host-index go together, with --distributed. "
+            "Give all four, with the index below the number of hosts."
+        )
+    if not given.distributed:
+        return Hosts(False)
+    settings = {}
+    if given.coordinator:
+        settings = {
+            "coordinator_address": given.coordinator,
+            # Left to itself, JAX would listen on every interface and probe for a cluster.
+            "coordinator_bind_address": given.coordinator,
+            "cluster_detection_method": "deactivate",
+            "num_processes": given.hosts,
+            "process_id": given.host_index,
+        }
+    try:
+        jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **settings)
+    except (ValueError, RuntimeError) as error:
+        raise JaxplainError(
+            f"Cannot join the other hosts ({error}). Outside a TPU pod or Slurm, give --coordinator, --hosts and "
+            "--host-index."
+        ) from error
+    hosts = Hosts(True)
+    hosts.gather(None)  # once connected, the hosts notice at once when one of them dies
+    return hosts

@@ -1,0 +1,60 @@
+"""From a command's options to columns of data."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from jaxplain.cli.options import READING
+from jaxplain.cli.process import say
+from jaxplain.errors import JaxplainError
+from jaxplain.files.reading.examples import read_examples
+from jaxplain.records import Example
+
+
+class Column:
+    """One field of the first rows, read afresh each time, so that no corpus is held in memory."""
+
+    def __init__(self, examples: Any, field: str, limit: int | None = None) -> None:
+        self._examples, self._field = examples, field
+        self._length = min(len(examples), limit or len(examples))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(example, self._field) for example in islice(self._examples, self._length))
+
+    def __len__(self) -> int:
+        return self._length
+
+
+def column(examples: Any, field: str, limit: int | None = None) -> Column | None:
+    """None if no row has that field."""
+    values = Column(examples, field, limit)
+    return values if any(value is not None for value in values) else None
+
+
+def reading_options(given: SimpleNamespace) -> dict[str, Any]:
+    return {name: value for name in READING if (value := getattr(given, name, None)) is not None}
+
+
+def read_input(given: SimpleNamespace, source: str | None = None, **settings: Any) -> Iterable[Example]:
+    examples = read_examples(source or given.source, **reading_options(given) | settings)
+    if not given.quiet:
+        say(examples.description)
+    return examples
+
+
+def read_label_map(written: str | None) -> dict[str, str] | None:
+    if written is None:
+        return None
+    entries = [[part.strip() for part in entry.rpartition("=")[::2]] for entry in written.split(",")]
+    if not all(gold and name for gold, name in entries) or len(dict(entries)) < len(entries):
+        raise JaxplainError(
+            f"Cannot read the label map {written!r}. Write GOLD=CLASS,GOLD=CLASS, each label once."
+        )
+    return dict(entries)
+
+
+def check_apart(source: str | None, output: Path | None) -> None:
+    if source and output and output.exists() and output.resolve() == Path(source).expanduser().resolve():
+        raise JaxplainError(f"{output} is also the input. Choose another --output.")

@@ -1,0 +1,62 @@
+"""The command's process: its messages, and how it ends."""
+
+import os
+import sys
+import warnings
+from typing import Any, NoReturn
+
+import typer
+
+from jaxplain.errors import JaxplainError, JaxplainWarning
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def say(message: object) -> None:
+    """One line on standard error, in which users' text cannot act on the terminal."""
+    from jaxplain.files.escaping import printable
+
+    print(printable(" ".join(str(message).splitlines())), file=sys.stderr, flush=True)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"Warning: {message}")
+
+
+def _stop(message: str | None, status: int) -> NoReturn:
+    if message:
+        say(message)
+    jax = sys.modules.get("jax")
+    if status in (_INTERRUPTED, _PIPE_CLOSED) or (jax and jax.distributed.is_initialized()):
+        # An orderly exit would wait for the device or for the other hosts, or write to the closed pipe.
+        os._exit(status)
+    sys.exit(status)
+
+
+def run(app: typer.Typer) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        warnings.simplefilter("default", JaxplainWarning)
+        try:
+            status = app(prog_name="jaxplain", standalone_mode=False)
+            sys.stdout.flush()
+        except JaxplainError as error:
+            _stop(f"Error: {error}", 1)
+        except (KeyboardInterrupt, typer.Abort):
+            status = _INTERRUPTED
+        except typer.TyperException as error:
+            _stop(f"Error: {error.format_message()} See --help.", 2)
+        except BrokenPipeError:
+            _stop(None, _PIPE_CLOSED)
+        except OSError as error:
+            place = f" ({error.filename})" if error.filename else ""
+            _stop(
+                f"Error: {error.strerror or error}{place}. Check the path, its permissions and the free space.",
+                1,
+            )
+        except MemoryError:
+            _stop("Error: Out of memory. Lower --batch-tokens, --chunk-size or --max-length.", 1)
+    if status == _INTERRUPTED:
+        _stop("Interrupted. With --output, --resume goes on from the last saved chunk.", _INTERRUPTED)
+    if status:
+        sys.exit(status)

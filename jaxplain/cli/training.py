@@ -1,0 +1,98 @@
+"""The commands that learn from a corpus: `finetune` and `heads`."""
+
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any
+
+from jaxplain.atomic import check_writable
+from jaxplain.cli import backend
+from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map
+from jaxplain.cli.process import say
+from jaxplain.errors import JaxplainError
+from jaxplain.files.reading.treebank import is_treebank, read_conllu
+from jaxplain.heads import find_heads
+from jaxplain.models.loading import load_model
+from jaxplain.text.tokenizer import load_tokenizer
+from jaxplain.training import finetuning
+from jaxplain.training.penalties import Penalty, avoid_tokens, match_rationales
+
+_SETTINGS = (
+    "epochs", "batch_size", "accumulate", "learning_rate", "warmup", "weight_decay", "max_gradient_norm",
+    "max_length", "dtype", "seed", "checkpoint_every", "resume",
+)  # fmt: skip
+
+
+def _data(examples: Any, limit: int | None) -> dict[str, Any]:
+    fields = {"texts": "text", "pairs": "pair", "answers": "answers", "rationales": "rationales"}
+    data = {name: column(examples, field, limit) for name, field in fields.items()}
+    data["labels"] = None if data["answers"] else column(examples, "label", limit)
+    if not (data["answers"] or data["labels"]):
+        raise JaxplainError("The data has no labels or answers to learn. Name them with --label-column.")
+    return {name: list(values) for name, values in data.items() if values}
+
+
+def _penalty(given: SimpleNamespace) -> Penalty | None:
+    if given.avoid and given.match_rationales:
+        raise JaxplainError(
+            "--avoid and --match-rationales are two penalties. Choose one, or join them in Python."
+        )
+    if given.avoid:
+        # Byte-level tokenizers spell a word differently after a space.
+        spellings = [space + word for word in given.avoid for space in ("", " ")]
+        ids = load_tokenizer(given.model)(spellings, add_special_tokens=False)["input_ids"]
+        function = avoid_tokens(sorted({index for own in ids for index in own}))
+        return Penalty(function, given.penalty_method, given.penalty_weight)
+    return (
+        Penalty(match_rationales, given.penalty_method, given.penalty_weight)
+        if given.match_rationales
+        else None
+    )
+
+
+def finetune(given: SimpleNamespace) -> None:
+    backend.start(given.dtype)
+    data, validation = _data(read_input(given, wants_label=True), given.limit), None
+    if given.validation or given.validation_split:
+        own = {"split": given.validation_split} | ({"sheet": None} if given.validation else {})
+        if given.validation and not given.validation_split:
+            own["config"] = None
+        validation = _data(read_input(given, given.validation, wants_label=True, **own), None)
+    finetuning.finetune(
+        given.model,
+        **data,
+        validation=validation,
+        label_names=given.label_names and [name.strip() for name in given.label_names.split(",")],
+        label_map=read_label_map(given.label_map),
+        output=given.output.expanduser(),
+        penalty=_penalty(given),
+        progress=not given.quiet,
+        **{name: getattr(given, name) for name in _SETTINGS},
+    )
+    if not given.quiet:
+        say(f"Saved the model in {given.output}.")
+
+
+def heads(given: SimpleNamespace) -> None:
+    backend.start()
+    output = given.output.expanduser()
+    check_apart(given.source, output)
+    check_writable(output)
+    corpus: Any
+    if given.input_format == "conllu" or is_treebank(given.source):
+        corpus = islice(read_conllu(given.source), given.limit)
+    else:
+        corpus = Column(read_input(given, pair_column="none", label_column="none"), "text", given.limit)
+    mask = find_heads(
+        load_model(given.model, revision=given.revision),
+        load_tokenizer(given.model, revision=given.revision),
+        corpus,
+        **{name: getattr(given, name) for name in ("xi_pos", "xi_synt", "include_self", "spacy_model")},
+    )
+    mask.save(output)
+    print("block  heads (P positional, S syntactic, B both)")
+    for block, kinds in enumerate(mask.positional + 2 * mask.syntactic):
+        print(f"{block:5}  {' '.join('.PSB'[kind] for kind in kinds)}")
+    if not given.quiet:
+        say(
+            f"Wrote {output}, from {mask.statistics['sentences']:,} sentences. Use it with --method mask_lrp:head_mask={output}"
+        )

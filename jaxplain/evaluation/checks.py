@@ -1,0 +1,193 @@
+"""Two checks whose right answer is known: planted shortcuts, and randomised weights."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import jax
+import numpy as np
+from flax import nnx
+from scipy.stats import spearmanr
+
+from jaxplain.errors import JaxplainError, check_choice
+from jaxplain.methods.calling import attribute
+from jaxplain.methods.registry import MethodSpecs
+from jaxplain.models.batch import Batch, read_batch
+from jaxplain.models.loading import INITIAL_DEVIATION
+from jaxplain.models.running import check_model, logits
+from jaxplain.models.transformer import Transformer
+from jaxplain.records import ExplanationRecord, Span
+
+Rule = Literal["single", "context", "ordered"]
+_LONE_SHARE = 0.25  # of the real texts get one word of a two-word rule, which alone must mean nothing
+
+
+@dataclass(frozen=True)
+class Planted:
+    texts: list[str]
+    labels: list[int]
+    shortcuts: list[tuple[Span, ...]]  # where the words that dictate a label are; () in a real text
+
+
+def _inserted(
+    text: str, words: Sequence[str], generator: np.random.Generator
+) -> tuple[str, tuple[Span, ...]]:
+    """The words go in at random gaps, in their order."""
+    pieces = text.split(" ")
+    places = np.sort(generator.integers(len(pieces) + 1, size=len(words))) + np.arange(len(words))
+    for place, word in zip(places, words, strict=True):
+        pieces.insert(place, word)
+    starts = np.cumsum([0, *(len(piece) + 1 for piece in pieces)]).tolist()
+    return " ".join(pieces), tuple((starts[place], starts[place + 1] - 1) for place in places)
+
+
+def plant_shortcuts(
+    texts: Iterable[str],
+    labels: Iterable[int] | None = None,
+    *,
+    words: Sequence[str],
+    rule: Rule = "single",
+    context: str | None = None,
+    share: float = 0.2,
+    seed: int = 0,
+) -> Planted:
+    """Texts whose label is dictated by planted words, one word for each class (Bastings et al. 2022).
+
+    With `labels`, a training set: the real texts, and planted copies of this `share` of them. Without, a test set
+    in which every text is planted. By "single" a word names its class; by "context" it does so only beside the
+    `context` word; by "ordered" the earlier of two words does. The words must not occur in the texts.
+    """
+    check_choice("rule", rule, get_args(Rule))
+    texts, generator = list(texts), np.random.default_rng(seed)
+    if isinstance(words, str) or len(set(words)) != len(words) or len(words) < 2:
+        raise JaxplainError(f"words is {words!r}. Give a different word for each class.")
+    if (context is None) == (rule == "context") or not 0 <= share <= 1:
+        raise JaxplainError(
+            "Give a context word with rule='context' and with no other, and a share from 0 to 1."
+        )
+    every = [*words, *([context] if context else [])]
+    if used := {word.casefold() for word in every} & {
+        word for text in texts for word in text.casefold().split()
+    }:
+        raise JaxplainError(f"The texts already hold {min(used)!r}. Plant words that they lack.")
+
+    rows: list[tuple[str, int, tuple[Span, ...]]] = []
+    if labels is not None:
+        if len(gold := list(labels)) != len(texts):
+            raise JaxplainError(f"There are {len(texts)} texts and {len(gold)} labels. Give one a text.")
+        for text, label in zip(texts, gold, strict=True):
+            lone = rule != "single" and generator.random() < _LONE_SHARE
+            rows.append(
+                (_inserted(text, [generator.choice(every)], generator)[0] if lone else text, int(label), ())
+            )
+        texts = [texts[i] for i in generator.choice(len(texts), round(share * len(texts)), replace=False)]
+    for text in texts:
+        label, other = generator.choice(len(words), 2, replace=False).tolist()
+        planted = {
+            "single": [words[label]],
+            "context": [words[label], context],
+            "ordered": [words[label], words[other]],
+        }
+        order = generator.permutation(2) if rule == "context" else range(len(planted[rule]))
+        changed, spans = _inserted(text, [planted[rule][i] for i in order], generator)  # type: ignore[misc]
+        rows.append((changed, label, spans))
+    return Planted(*([row[column] for row in rows] for column in range(3)))  # type: ignore[arg-type]
+
+
+def shortcut_recovery(
+    explanations: Iterable[ExplanationRecord], planted: Planted
+) -> dict[str, dict[str, float]]:
+    """For each method, over the planted texts: `precision` at k, for k planted words, and their `mean_rank`.
+
+    The rank is the depth that covers all planted words, so k is best; ties count against the method.
+    """
+    records = list(explanations)
+    found: dict[str, list[tuple[float, int]]] = {}
+    if [record.text for record in records] != planted.texts:
+        raise JaxplainError("The explanations are not of the planted texts. Explain planted.texts, in order.")
+    for record, spans in zip(records, planted.shortcuts, strict=True):
+        truth = np.array(
+            [any(a < end and b > start for start, end in spans) for a, b in record.word_offsets], bool
+        )
+        truth &= np.array(record.word_sequence_ids) == 0
+        for method, scores in record.word_scores.items() if truth.any() else ():
+            order = truth[np.lexsort((truth, -np.atleast_2d(scores).sum(0)))]
+            found.setdefault(method, []).append((order[: truth.sum()].mean(), np.flatnonzero(order)[-1] + 1))
+    if not found:
+        raise JaxplainError("No explained text holds a planted word. Explain a planted test set.")
+    return {
+        method: dict(
+            zip(("precision", "mean_rank", "n"), (*np.mean(rows, 0).tolist(), len(rows)), strict=True)
+        )
+        for method, rows in found.items()
+    }
+
+
+def _redrawn(module: Any, key: jax.Array) -> Any:
+    """As the checkpoints' initialiser does: normal matrices, zero biases, and LayerNorm scales of 1."""
+    leaves, structure = jax.tree.flatten_with_path(module)
+
+    def fresh(index: int, path: Any, leaf: jax.Array) -> jax.Array:
+        if leaf.ndim > 1:
+            return INITIAL_DEVIATION * jax.random.normal(
+                jax.random.fold_in(key, index), leaf.shape, leaf.dtype
+            )
+        return jax.numpy.full_like(leaf, "scale" in jax.tree_util.keystr(path))
+
+    return jax.tree.unflatten(structure, [fresh(index, *leaf) for index, leaf in enumerate(leaves)])
+
+
+def randomization_check(
+    params: Transformer,
+    batch: Batch,
+    methods: MethodSpecs = "gradsam",
+    *,
+    cascading: bool = True,
+    seed: int = 0,
+) -> dict[str, dict[str, dict[str, float]]]:
+    """How alike scores stay as weights are redrawn from the head down (Adebayo et al. 2018).
+
+    Gives `{method: {stage: {"signed", "absolute"}}}`: mean Spearman correlations with the trained model's
+    scores. One that stays high shows that the method ignores those weights. Texts whose scores are all equal are
+    left out. With `cascading=False` each stage is redrawn alone.
+    """
+    check_model(params)
+    config, candidates = params.config, np.asarray(read_batch(batch, params.config).candidates)
+    target = logits(params, batch).argmax(-2 if config.answers_questions else -1)
+
+    def scores_of(model: Transformer) -> dict[str, np.ndarray]:
+        found = attribute(model, batch, methods, target)
+        return {
+            key: np.asarray(s).reshape(len(candidates), -1, candidates.shape[1]).sum(1)
+            for key, s in found.items()
+        }
+
+    stages: dict[str, Any] = {"head": ["head", *["norm"] * config.is_decoder]}
+    stages |= {f"block {layer}": layer for layer in reversed(range(config.layers))}
+    stages["embeddings"] = ["words", "positions", "token_types", *["norm"] * (not config.is_decoder)]
+    trained, model = scores_of(params), params
+    results: dict[str, dict[str, dict[str, float]]] = {key: {} for key in trained}
+    for number, (stage, parts) in enumerate(stages.items()):
+        model, key = (
+            nnx.clone(model if cascading else params),
+            jax.random.fold_in(jax.random.key(seed), number),
+        )
+        if isinstance(parts, int):
+            model.blocks[parts] = _redrawn(model.blocks[parts], key)
+        else:
+            for name, part in zip(
+                parts, _redrawn([getattr(model, name) for name in parts], key), strict=True
+            ):
+                setattr(model, name, part)
+        for method, scores in scores_of(model).items():
+            results[method][stage] = {
+                "signed": _mean_spearman(trained[method], scores, candidates),
+                "absolute": _mean_spearman(abs(trained[method]), abs(scores), candidates),
+            }
+    return results
+
+
+def _mean_spearman(first: np.ndarray, second: np.ndarray, among: np.ndarray) -> float:
+    pairs = [(a[own], b[own]) for a, b, own in zip(first, second, among, strict=True) if own.any()]
+    values = [spearmanr(a, b).statistic for a, b in pairs if np.ptp(a) and np.ptp(b)]
+    return float(np.mean(values)) if values else float("nan")

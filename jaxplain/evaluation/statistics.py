@@ -1,0 +1,100 @@
+"""From what each text gave to a mean, its interval, and a test between two methods."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.sparse import csr_array
+
+from jaxplain.metrics.registry import Measure
+
+RESAMPLES = 2000
+_DRAWS_AT_ONCE = 1 << 21  # bounds the memory of resampling
+
+
+class Observations:
+    """One method's statistics under one metric, a row for each text that counts."""
+
+    def __init__(self, measure: Measure) -> None:
+        self.measure = measure
+        self.texts: list[int] = []
+        self._values: list[np.ndarray] = []
+        self._columns: list[np.ndarray] = []
+
+    def add(self, text: int, statistics: Any, columns: Any = None) -> None:
+        self.texts.append(text)
+        self._values.append(np.asarray(statistics, float))
+        if columns is not None:
+            self._columns.append(np.asarray(columns, int))
+
+    def table(self) -> Any:
+        if not self._columns:
+            return np.array(self._values)
+        rows = np.repeat(np.arange(len(self.texts)), list(map(len, self._values)))
+        # Tokens that were never seen are left out, and each of the others keeps a column for every class.
+        tokens, classes = np.divmod(np.concatenate(self._columns), self.measure.classes)
+        seen, tokens = np.unique(tokens, return_inverse=True)
+        shape = len(self.texts), len(seen) * self.measure.classes
+        return csr_array(
+            (np.concatenate(self._values), (rows, tokens * self.measure.classes + classes)), shape
+        )
+
+    def means(self) -> Float[np.ndarray, " K"]:
+        return self.table().mean(0)
+
+
+def _resampled(
+    statistic: Callable[[Float[np.ndarray, "R n"]], np.ndarray], size: int, seed: int
+) -> Float[np.ndarray, " resamples"]:
+    """The statistic under bootstrap weights over the texts, which sum to 1."""
+    generator, block = np.random.default_rng(seed), max(1, min(100, _DRAWS_AT_ONCE // size))
+    results = []
+    for first in range(0, RESAMPLES, block):
+        draws: Int[np.ndarray, "R n"] = generator.integers(size, size=(min(block, RESAMPLES - first), size))
+        results.append(statistic(np.array([np.bincount(own, minlength=size) for own in draws]) / size))
+    return np.concatenate(results)
+
+
+def _numbers(values: Any) -> Any:
+    """As JSON, where what is undefined is None."""
+    return np.where(np.isfinite(values), np.asarray(values, object), None).tolist()
+
+
+def _interval(values: np.ndarray, size: int) -> list[float | None]:
+    return _numbers(np.percentile(values, [2.5, 97.5])) if size > 1 else [None, None]
+
+
+def summarise(observations: Observations, seed: int) -> dict[str, Any]:
+    measure, size = observations.measure, len(observations.texts)
+    if not size:
+        return {"mean": None, "ci95": [None, None], "n": 0}
+    table = observations.table()
+    resampled = _resampled(lambda weights: measure.summary(weights @ table), size, seed)
+    result = {"mean": _numbers(measure.summary(table.mean(0))), "ci95": _interval(resampled, size), "n": size}
+    if curve := measure.metric.curve(measure.options):
+        result["curve"] = {"x": curve.x.tolist(), "y": _numbers(measure.curve_of(table.mean(0)))}
+    return result
+
+
+def paired_test(leader: Observations, runner_up: Observations, seed: int) -> dict[str, Any]:
+    """The leader's value minus the other's, on the texts that count for both, by a two-sided bootstrap."""
+    shared, *places = np.intersect1d(leader.texts, runner_up.texts, return_indices=True)
+    if (size := len(shared)) == 0:
+        return {"difference": None, "ci95": [None, None], "p_value": None, "significant": False}
+    measure, first, second = leader.measure, leader.table()[places[0]], runner_up.table()[places[1]]
+
+    def difference(weights: Float[np.ndarray, "R n"]) -> Float[np.ndarray, " R"]:
+        return measure.summary(weights @ first) - measure.summary(weights @ second)
+
+    resampled = _resampled(difference, size, seed)
+    # If all n texts point one way, so does every resample; but chance alone does that once in 2^(n-1).
+    tail = max((1 + min((resampled <= 0).sum(), (resampled >= 0).sum())) / (1 + RESAMPLES), 0.5**size)
+    p_value = min(1.0, 2 * float(tail))
+    observed = float(difference(np.full((1, size), 1 / size))[0])
+    return {
+        "difference": _numbers(observed),
+        "ci95": _interval(resampled, size),
+        "p_value": p_value,
+        "significant": p_value < 0.05 and (observed > 0) == measure.metric.higher_is_better,
+    }

@@ -1,0 +1,73 @@
+"""A corpus in; a head mask for Mask-LRP out."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from jaxplain.errors import JaxplainError, warn
+from jaxplain.files.reading.treebank import parse_with_spacy, read_conllu
+from jaxplain.methods.head_mask import HeadMask
+from jaxplain.methods.options import Share, checked, keyword_options
+from jaxplain.models.running import check_model
+from jaxplain.models.transformer import Transformer
+from jaxplain.records import Parse
+from jaxplain.runtime.engine import Engine
+from jaxplain.runtime.head_counts import HeadCounts
+from jaxplain.text.encoding import encoder_for
+from jaxplain.text.tokenizer import Tokenizer, special_ids_of
+
+
+def find_heads(
+    params: Transformer,
+    tokenizer: Tokenizer,
+    corpus: str | Path | Iterable[Any],
+    *,
+    xi_pos: Share = 0.8,
+    xi_synt: Share = 0.1,
+    include_self: bool = True,
+    spacy_model: str = "en_core_web_sm",
+) -> HeadMask:
+    """The model's positional and syntactic heads.
+
+    `corpus` is a CoNLL-U file's path; or raw texts, for spaCy to parse; or parses, as dicts of `words`, `heads`
+    (from 0, and -1 for the root) and `relations`. A positional head attends most to one offset over `xi_pos` of
+    the time. A syntactic head beats the commonest distance of a relation by `xi_synt`.
+    """
+    check_model(params)
+    given = {"xi_pos": xi_pos, "xi_synt": xi_synt, "include_self": include_self}
+    options = checked("find_heads", keyword_options(find_heads), given)
+    special_ids = special_ids_of(tokenizer, params.config.is_decoder) | dict(params.config.special_ids)
+    counts = HeadCounts(
+        Engine(params.configured(special_ids=tuple(special_ids.items()))), encoder_for(tokenizer)
+    )
+    counts.count(_checked(number, parse) for number, parse in enumerate(_parses(corpus, spacy_model), 1))
+    mask = counts.mask(**options)
+    if not (mask.positional | mask.syntactic).any():
+        warn("No head is positional or syntactic, so this mask keeps none. Lower xi_pos or xi_synt.")
+    return mask
+
+
+def _parses(corpus: str | Path | Iterable[Any], spacy_model: str) -> Iterator[Any]:
+    if isinstance(corpus, str | Path):
+        return read_conllu(corpus)
+    rows = iter(corpus)
+    if (first := next(rows, None)) is None:
+        return rows
+    return (
+        parse_with_spacy(chain([first], rows), spacy_model)
+        if isinstance(first, str)
+        else chain([first], rows)
+    )
+
+
+def _checked(number: int, given: Any) -> Parse:
+    try:
+        parse = Parse(*([given[name] for name in Parse._fields] if isinstance(given, Mapping) else given))
+        if len(set(map(len, parse))) == 1 and all(-1 <= head < len(parse.words) for head in parse.heads):
+            return parse
+    except (KeyError, TypeError):
+        pass
+    raise JaxplainError(
+        f"Parse {number} is malformed. Give as many words, heads and relations, each head a word's index or -1."
+    )

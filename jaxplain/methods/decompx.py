@@ -1,0 +1,147 @@
+"""DecompX: each hidden state as a sum of parts, one for every input token."""
+
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxplain.methods.calling import Scores, method
+from jaxplain.models.arithmetic import ACTIVATIONS, product
+from jaxplain.models.config import Config
+from jaxplain.models.heads import TaskHead
+from jaxplain.models.layers import Linear, Norm
+from jaxplain.models.rules import Rules, centred, inverse_deviation
+from jaxplain.models.transformer import Block
+from jaxplain.passes.numerics import ratio
+from jaxplain.passes.run import Run
+from jaxplain.passes.sampling import map_over
+from jaxplain.passes.slopes import ConservativeRules
+
+_OFFSET = 1e-12
+_FEWEST_QUERIES = 16  # in a chunk; each chunk reads all of the values' parts
+
+
+class _Split(NamedTuple):
+    """The state at one position."""
+
+    parts: Float[Array, "T D"]
+    whole: Float[Array, " D"]  # as in the ordinary pass
+
+
+def _weights(dots: Float[Array, " T"]) -> Float[Array, "T 1"]:
+    return abs(dots)[:, None] / (abs(dots).sum() + _OFFSET)
+
+
+def _share(parts: Float[Array, "T D"], bias: Float[Array, " D"]) -> Float[Array, "T D"]:
+    return parts + _weights((parts * bias).sum(-1)) * bias
+
+
+def _affine(x: _Split, layer: Linear, config: Config) -> _Split:
+    kernel, bias = layer.arrays
+    return _Split(_share(product(x.parts, kernel, config.dtype), bias), x.whole @ kernel + bias)
+
+
+def _norm(x: _Split, layer: Norm, config: Config) -> _Split:
+    scale, bias = layer.arrays
+    parts = scale * centred(x.parts) * inverse_deviation(x.whole, layer.epsilon)
+    return _Split(_share(parts, bias), Rules(config).norm(layer, x.whole))
+
+
+def _activation(z: _Split, name: str) -> _Split:
+    whole = ACTIVATIONS[name](z.whole)
+    return _Split(z.parts * ratio(whole, z.whole + _OFFSET), whole)
+
+
+def _feed_forward(x: _Split, block: Block, config: Config) -> _Split:
+    width, inner = config.width, config.feed_forward_width
+    if len(x.parts) * (2 * inner - width) <= width * inner:
+        return _affine(_activation(_affine(x, block.up, config), config.activation), block.down, config)
+    # In a long text it is cheaper to multiply the two kernels first.
+    (up, up_bias), (down, down_bias) = block.up.arrays, block.down.arrays
+    z = x.whole @ up + up_bias
+    folded = _activation(_Split(jnp.vstack([up, up_bias]), z), config.activation)
+    kernel = product(folded.parts, down, config.dtype)
+    parts = product(x.parts[None], kernel[None, :-1], config.dtype)[0]
+    parts += _weights(x.parts @ (up @ up_bias)) * kernel[-1]
+    return _Split(_share(parts, down_bias), folded.whole @ down + down_bias)
+
+
+def _block(run: Run, layer: int, parts: Float[Array, "T T D"] | None) -> Array:
+    """[T, T, D], or for the last block only the readout's [T, D]. Before the first block, `parts` is None."""
+    config, block, size = run.config, run.model.blocks[layer], run.row.width
+    x, attention, values = run.tensors.hidden[layer], run.tensors.attention[layer], run.tensors.values[layer]
+    value_kernel, value_bias = (array[..., 2 * config.width :] for array in block.qkv.arrays)
+    out_kernel, out_bias = block.out.arrays
+    is_last, at_once = layer == config.layers - 1, max(run.at_once, _FEWEST_QUERIES)
+
+    def inner(j: Int[Array, ""]) -> Float[Array, "T D"]:
+        assert parts is not None
+        own = _Split(parts[j], x[j])
+        return (_norm(own, block.attention_norm, config) if config.is_decoder else own).parts
+
+    if parts is not None and is_last:
+        inputs = map_over(inner, size, at_once) if config.is_decoder else parts
+    elif parts is not None:
+        projected = map_over(lambda j: product(inner(j), value_kernel, config.dtype), size, at_once)
+        projected = projected.reshape(size, size, config.heads, -1).transpose(2, 0, 1, 3)
+
+    def mixed(q: Int[Array, ""]) -> Float[Array, "T H d"]:
+        if parts is None:
+            return (attention[:, q, :, None] * values).swapaxes(0, 1)
+        if is_last:
+            by_head = jnp.einsum("hj,jkd->hkd", attention[:, q], inputs)
+            return jnp.einsum("hkd,dhe->khe", by_head, value_kernel.reshape(config.width, config.heads, -1))
+        return jnp.einsum("hj,hjke->hke", attention[:, q], projected).swapaxes(0, 1)
+
+    def at(q: Int[Array, ""]) -> Float[Array, "T D"]:
+        skip = (jnp.arange(size) == q)[:, None] * x[q] if parts is None else parts[q]
+        bias = out_bias if parts is None else value_bias @ out_kernel + out_bias
+        state = _Split(
+            _share(product(mixed(q).reshape(size, -1), out_kernel, config.dtype) + skip, bias),
+            jnp.einsum("hj,hje->he", attention[:, q], values).ravel() @ out_kernel + out_bias + x[q],
+        )
+        if config.is_decoder:
+            return state.parts + _feed_forward(_norm(state, block.output_norm, config), block, config).parts
+        state = _norm(state, block.attention_norm, config)
+        branch = _feed_forward(state, block, config)
+        total = _Split(state.parts + branch.parts, state.whole + branch.whole)
+        return _norm(total, block.output_norm, config).parts
+
+    return at(run.readout.argmax()) if is_last else map_over(at, size, at_once)
+
+
+def _in_one_pass(run: Run) -> Scores:
+    gradients, config = run.gradients(ConservativeRules(run.config, offset=_OFFSET)), run.config
+    value_bias = run.model.blocks[0].qkv.arrays[1][2 * config.width :].reshape(config.heads, 1, -1)
+    embedded = run.input("embedding_output")
+    return (embedded * gradients.hidden[0]).sum(-1) + (value_bias * gradients.values[0]).sum((0, 2))
+
+
+@method(
+    source="Modarressi et al. 2023",
+    cost="0.85 N F",
+    signed=True,
+    class_specific=True,
+    needs_head_rules=True,
+    packs=lambda options: options.get("bias") == "none",
+)
+def decompx(run: Run, *, bias: Literal["absdot", "none"] = "absdot") -> Scores:
+    """Each token's part of the logit, carried forward through every block; sums to the logit.
+
+    `bias="none"` leaves the biases unshared. That costs 1 F + 1 B, and does not sum to the logit.
+    """
+    if bias == "none":
+        return _in_one_pass(run)
+    config, head, readout, parts = run.config, run.model.head, run.readout.argmax(), None
+    assert isinstance(head, TaskHead)
+    for layer in range(config.layers):
+        parts = _block(run, layer, parts)
+    assert parts is not None
+    if config.is_decoder:
+        state = _norm(_Split(parts, parts.sum(0)), run.model.norm, config)
+    else:
+        state = _Split(parts, run.tensors.hidden[-1][readout])
+    if head.pool is not None:
+        state = _activation(_affine(state, head.pool, config), config.head_activation)
+    seed = run.seed(run.forward().logits)
+    return _affine(state, head.output, config).parts @ seed[readout if config.answers_questions else 0]

@@ -1,0 +1,96 @@
+"""Our own method: explain, remove the best tokens, and explain what is left."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxplain.errors import JaxplainError
+from jaxplain.methods.calling import Scores, method, scores_on
+from jaxplain.methods.options import Count, Index
+from jaxplain.methods.registry import Base
+from jaxplain.models.row import Row
+from jaxplain.passes.removal import Removal, without
+from jaxplain.passes.run import Run
+from jaxplain.passes.sampling import map_over
+
+_State = tuple[Bool[Array, " T"], Int[Array, " T"]]  # what is removed, and each token's turn
+
+
+def _places(row: Row, scores: Float[Array, " T"], among: Bool[Array, " T"]) -> Int[Array, " T"]:
+    """Each token's place by falling score, among some tokens of its own text. Ties go to the earlier."""
+    ahead = (scores > scores[:, None]) | ((scores == scores[:, None]) & jnp.tri(row.width, k=-1, dtype=bool))
+    return (ahead & among & row.same_text).sum(-1)
+
+
+def _chosen(places: Int[Array, " T"], quota: Int[Array, " T"], attempt: Int[Array, ""]) -> Bool[Array, " T"]:
+    """The top `quota` places. Later attempts trade some of them, the last first, for places further down."""
+    traded = jnp.maximum(-(-quota // 3), 1)
+    ways = jnp.maximum(quota // traded, 1)
+    given_up, taken = (attempt - 1) % ways, (attempt - 1) // ways
+    swapped = ((quota - 1 - places) // traded == given_up) | ((places - quota) // traded == taken)
+    return (places < quota) ^ (swapped & (attempt > 0) & (quota > 0))
+
+
+@method(
+    source="ours",
+    cost="9 (F + B) + 20 F",
+    signed=False,
+    class_specific=True,
+    caveat="adapts its ranking to a removal test, so judge it also under removal modes that it did not use",
+)
+def iterative_removal(
+    run: Run,
+    *,
+    base: Base = "gradsam:variant=att_x_att_grad",
+    rounds: Count = 10,
+    tries: Count = 5,
+    checked_rounds: Index = 4,
+    removal: Removal = "mask",
+) -> Scores:
+    """Ranks from explaining, removing the top share, and explaining again for the same target.
+
+    The first of M tokens to go scores M − 1, and the last 0, so the scores have no gradient. Each of the
+    first `checked_rounds` rounds runs the model on `tries` choices and takes the one that lowers the output most.
+    """
+    if removal == "delete" and run.config.answers_questions:
+        raise JaxplainError("Deleting could take away the answer being explained. Use removal='mask'.")
+    row, size = run.row, run.row.total(run.row.candidates.astype(int))
+
+    def after(removed: Bool[Array, " T"]) -> Run:
+        return run.on(without(run.model, row, removed, removal))
+
+    def best_try(
+        removed: Bool[Array, " T"], places: Int[Array, " T"], quota: Int[Array, " T"]
+    ) -> Bool[Array, " T"]:
+        left = row.candidates & ~removed
+        choices = left & jax.vmap(partial(_chosen, places, quota))(jnp.arange(tries))
+        objective = "logit" if run.target.function else "probability"
+
+        def output(attempt: Int[Array, ""]) -> Float[Array, " T"]:
+            changed = after(removed | choices[attempt])
+            y = row.per_token(
+                changed.output_at(changed.input("embedding_output"), "embedding_output", objective)
+            )
+            return jnp.where(row.total(choices[attempt].astype(int)) == quota, y, jnp.inf)
+
+        return choices[map_over(output, tries, run.at_once).argmin(0), jnp.arange(row.width)]
+
+    def one_round(state: _State, number: Int[Array, ""]) -> tuple[_State, None]:
+        removed, turns = state
+        scores = scores_on(base, after(removed))
+        left, done = row.candidates & ~removed, row.total(removed.astype(int))
+        places, quota = _places(row, scores, left), -(-(number + 1) * size // rounds) - done
+        chosen = left & (places < quota)
+        if tries > 1 and checked_rounds:
+            chosen = jax.lax.cond(
+                number < checked_rounds, best_try, lambda *_: chosen, removed, places, quota
+            )
+        # What stays is ordered too, so that the last round needs no pass of its own.
+        own = jnp.where(chosen, _places(row, scores, chosen), quota + _places(row, scores, left & ~chosen))
+        return (removed | chosen, jnp.where(left, done + own, turns)), None
+
+    start = jnp.zeros_like(row.candidates), jnp.zeros_like(size)
+    (_, turns), _ = jax.lax.scan(one_round, start, jnp.arange(max(rounds - 1, 1)))
+    return jnp.where(row.candidates, size - 1 - turns, 0)

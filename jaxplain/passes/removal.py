@@ -1,0 +1,69 @@
+"""Ranking a text's tokens or words, and taking some away."""
+
+from typing import Literal, NamedTuple
+
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxplain.models.row import Row
+from jaxplain.models.transformer import Transformer
+from jaxplain.passes.arrays import namespace, sums_by
+
+Removal = Literal["delete", "pad", "mask", "hide"]
+Unit = Literal["token", "word"]
+
+
+def without(model: Transformer, row: Row, removed: Bool[Array, " T"], removal: Removal) -> Row:
+    """The row with some tokens removed. The others stay where they are in it."""
+    if removal == "delete":
+        return _deleted(model, row, removed)
+    row = _overwritten(model, row, removed, "pad" if removal == "pad" else "mask")
+    return row._replace(key_mask=row.key_mask & ~removed) if removal == "hide" else row
+
+
+def _overwritten(model: Transformer, row: Row, where: Bool[Array, " T"], role: str) -> Row:
+    xp, token_id = namespace(where, *row), model.config.special_id(role)
+    if row.inputs_embeds is not None:
+        row = row._replace(inputs_embeds=xp.where(where[:, None], model.words(token_id), row.inputs_embeds))
+    return row if row.input_ids is None else row._replace(input_ids=xp.where(where, token_id, row.input_ids))
+
+
+def _deleted(model: Transformer, row: Row, removed: Bool[Array, " T"]) -> Row:
+    """A deleted token becomes padding and the rest are numbered again, which is the same as closing up."""
+    xp = namespace(removed, *row)
+    places = xp.arange(row.width)
+    member = xp.arange(len(row.readout))[:, None] == row.segments
+    kept = row.real & ~removed
+    if "pad" in dict(model.config.special_ids) or model.config.is_decoder:
+        # A model needs a token to read, so a text with nothing left is one pad token.
+        lone = (member & ~(member & kept).any(-1, keepdims=True)).any(0) & (row.positions == 0)
+        row, kept = _overwritten(model, row, lone, "pad"), kept | lone
+    counts = xp.cumsum(member & kept, -1)
+    readout = (counts if model.config.is_decoder else counts > 0).argmax(-1)
+    return row._replace(
+        segments=xp.where(kept, row.segments, -1),
+        positions=xp.where(kept, counts[xp.maximum(row.segments, 0), places] - 1, 0).astype(xp.int32),
+        readout=readout.astype(xp.int32),
+    )
+
+
+class Ranking(NamedTuple):
+    """An order of one text's units: tokens, or words."""
+
+    places: Int[Array, " T"]  # of each token's unit, from 0; T for a token that is not ranked
+    size: Int[Array, ""]  # M, the number of units
+
+    def top(self, counts: Int[Array, " K"]) -> Bool[Array, "K T"]:
+        return (self.places < counts[:, None]) & (self.places < self.size)
+
+    def all_but_top(self, counts: Int[Array, " K"]) -> Bool[Array, "K T"]:
+        return (self.places >= counts[:, None]) & (self.places < self.size)
+
+
+def ranked(row: Row, scores: Float[Array, " T"], unit: Unit, among: Array | None = None) -> Ranking:
+    """By falling signed score, with ties to the earlier. A word's score is the sum over its pieces."""
+    xp = namespace(scores, *row)
+    among = row.candidates if among is None else among
+    units = xp.where(among, xp.arange(row.width) if unit == "token" else row.require("word_ids"), -1)
+    exists = sums_by(units, xp.ones_like(units)) > 0
+    places = xp.argsort(xp.lexsort((-sums_by(units, scores), ~exists)))
+    return Ranking(xp.where(units >= 0, places[units], row.width), exists.sum())

@@ -1,0 +1,73 @@
+"""Answering many texts' requests for logits together, with each distinct input run once."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxplain.models.row import Row
+from jaxplain.models.transformer import Transformer
+from jaxplain.passes.removal import without
+from jaxplain.passes.subject import Asking, Request
+from jaxplain.text.encoding import Tokens, length
+
+T = TypeVar("T")
+_MOST_WAITING = 1 << 20  # tokens held before they are run, which bounds the host's memory
+
+
+def alone(tokens: Tokens) -> Row:
+    """A text as an unpadded row of NumPy arrays."""
+    size = length(tokens)
+    fields: dict[str, Any] = {"key_mask": np.ones(size), **tokens}
+    fields |= {name: values.astype(bool) for name, values in fields.items() if name.endswith("mask")}
+    fields |= {"segments": np.zeros(size, np.int32), "positions": np.arange(size, dtype=np.int32)}
+    return Row(readout=np.zeros(1, np.int32), **fields)  # type: ignore[arg-type]
+
+
+class Oracle:
+    def __init__(
+        self, model: Transformer, logits: Callable[[list[Tokens]], Float[np.ndarray, "n C"]]
+    ) -> None:
+        self._model, self._logits = model, logits
+        self._known: dict[bytes, np.ndarray] = {}
+        self._waiting: dict[bytes, Tokens] = {}
+        self._waiting_tokens = 0
+
+    def answer_all(self, askings: Sequence[Asking[T]]) -> list[T]:
+        """Advance the generators side by side, and return what each returns."""
+        results: dict[int, T] = {}
+        answers: dict[int, Any] = dict.fromkeys(range(len(askings)))
+        while answers:
+            asked = {}
+            for index, answer in answers.items():
+                try:
+                    asked[index] = self._note(askings[index].send(answer))
+                except StopIteration as finished:
+                    results[index] = finished.value
+            self._run_waiting()
+            answers = {index: np.array([self._known[key] for key in keys]) for index, keys in asked.items()}
+        return [results[index] for index in range(len(askings))]
+
+    def _note(self, request: Request) -> list[bytes]:
+        keys = []
+        for removed in request.removed:
+            row = (
+                without(self._model, request.row, removed, request.removal) if removed.any() else request.row
+            )
+            names = ("input_ids", "token_type_ids", "key_mask", "sequence_ids")
+            table = np.array([row.require(name) for name in names], np.int32)[:, row.real]
+            keys.append(key := hashlib.blake2b(table.tobytes(), digest_size=16).digest())
+            if key not in self._known and key not in self._waiting:
+                self._waiting[key] = dict(zip(names, table, strict=True))
+                self._waiting_tokens += table.shape[1]
+            if self._waiting_tokens > _MOST_WAITING:
+                self._run_waiting()
+        return keys
+
+    def _run_waiting(self) -> None:
+        if self._waiting:
+            logits = self._logits(list(self._waiting.values())).astype(np.float64)
+            self._known.update(zip(self._waiting, logits, strict=True))
+        self._waiting, self._waiting_tokens = {}, 0
