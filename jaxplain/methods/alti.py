@@ -5,7 +5,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplain.methods.attention import ATTENTION_ONLY
 from jaxplain.methods.calling import Scores, method
-from jaxplain.models.rules import centred, inverse_deviation
+from jaxplain.models.arithmetic import centred, inverse_deviation
 from jaxplain.passes.numerics import positive, ratio
 from jaxplain.passes.run import Run
 from jaxplain.passes.sampling import map_over

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxplain.methods.calling import Scores, method
-from jaxplain.models.arithmetic import ACTIVATIONS, product
+from jaxplain.models.arithmetic import ACTIVATIONS, centred, inverse_deviation, product
 from jaxplain.models.config import Config
 from jaxplain.models.heads import TaskHead
 from jaxplain.models.layers import Linear, Norm
-from jaxplain.models.rules import Rules, centred, inverse_deviation
+from jaxplain.models.rules import Rules
 from jaxplain.models.transformer import Block
 from jaxplain.passes.numerics import ratio
 from jaxplain.passes.run import Run

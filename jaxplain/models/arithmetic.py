@@ -1,6 +1,7 @@
-"""Matrix products at a chosen precision, and the activations."""
+"""Matrix products at a chosen precision, the activations, and normalisation."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -32,8 +33,41 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 
 
+def centred(x: Float[Array, "... D"]) -> Float[Array, "... D"]:
+    return x - x.mean(-1, keepdims=True)
+
+
+def inverse_deviation(x: Float[Array, "... D"], epsilon: float) -> Float[Array, "... 1"]:
+    return jax.lax.rsqrt(jnp.square(centred(x)).mean(-1, keepdims=True) + epsilon)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def standardised(x: Float[Array, "... D"], epsilon: float) -> Float[Array, "... D"]:
+    return centred(x) * inverse_deviation(x, epsilon)
+
+
+@standardised.defjvp
+def _standardised_change(epsilon: float, inputs: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (change,) = inputs, changes
+    y = standardised(x, epsilon)
+    # XLA repeats cheap steps inside each of their users, so every block would redo the backward steps of all
+    # blocks above it. It does not repeat a division by a full array.
+    change /= 1 / inverse_deviation(x, epsilon) + 0 * x
+    return y, centred(change) - y * (y * change).mean(-1, keepdims=True)
+
+
+@jax.custom_jvp
+def softmax(x: Float[Array, "... T"]) -> Float[Array, "... T"]:
+    """With a derivative that needs only the result, which the methods keep anyway."""
+    return jax.nn.softmax(x)
+
+
+softmax.defjvps(lambda change, y, _: y * (change - (y * change).sum(-1, keepdims=True)))
+
+
 def product(a: Float[Array, "*H m k"], b: Float[Array, "*H k n"], dtype: str) -> Float[Array, "*H m n"]:
-    if dtype != "bfloat16":
+    # On a CPU, XLA widens stacks of bfloat16 matrices again, so rounding those would only cost time.
+    if dtype != "bfloat16" or (b.ndim > 2 and jax.default_backend() == "cpu"):
         # Accelerators round float32 inputs unless told not to.
         return jnp.matmul(a, b, precision="highest")
     return _bfloat16_product(a, b) + _weight_path(a, b) if b.ndim == 2 else _bfloat16_product(a, b)
@@ -52,7 +86,11 @@ def _bfloat16_product(a: Array, b: Array) -> Array:
 
 def _bfloat16_backward(inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array | None]:
     a, b = inputs
-    return product(cotangent, b.mT, "bfloat16"), None if b.ndim == 2 else product(a.mT, cotangent, "bfloat16")
+    # Rounded before it is transposed, the kernel is not copied.
+    to_a = _bfloat16_product(cotangent, b.astype(jnp.bfloat16).mT)
+    if b.ndim == 2:
+        return to_a + _weight_path(cotangent, b.mT), None
+    return to_a, _bfloat16_product(a.mT, cotangent).astype(b.dtype)
 
 
 _bfloat16_product.defvjp(lambda a, b: (_bfloat16_product(a, b), (a, b)), _bfloat16_backward)

@@ -11,6 +11,7 @@ class Linear(nnx.Module):
     def __init__(self, kernel: Float[Array, "in out"], bias: Float[Array, " out"] | None) -> None:
         self.kernel = nnx.Param(kernel)
         self.bias = None if bias is None else nnx.Param(bias)
+        self.rounded: Float[Array, "in out"] | None = nnx.data(None)  # a bfloat16 copy, for running only
 
     @property
     def arrays(self) -> tuple[Float[Array, "in out"], Float[Array, " out"]]:

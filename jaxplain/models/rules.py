@@ -3,21 +3,12 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, fields
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxplain.models.arithmetic import Activation, product
+from jaxplain.models.arithmetic import Activation, product, softmax, standardised
 from jaxplain.models.config import Config
 from jaxplain.models.layers import Linear, Norm
-
-
-def inverse_deviation(x: Float[Array, "... D"], epsilon: float) -> Float[Array, "... 1"]:
-    return jax.lax.rsqrt(jnp.square(centred(x)).mean(-1, keepdims=True) + epsilon)
-
-
-def centred(x: Float[Array, "... D"]) -> Float[Array, "... D"]:
-    return x - x.mean(-1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +31,8 @@ class Rules:
 
     def linear(self, layer: Linear, x: Float[Array, "n in"]) -> Float[Array, "n out"]:
         kernel, bias = layer.arrays
+        if self.config.dtype == "bfloat16" and layer.rounded is not None:
+            kernel = layer.rounded
         return product(x, kernel, self.config.dtype) + bias
 
     def matmul(self, a: Float[Array, "H m k"], b: Float[Array, "H k n"]) -> Float[Array, "H m n"]:
@@ -51,7 +44,7 @@ class Rules:
     def softmax(
         self, scores: Float[Array, "H T T"], scale: float, visible: Bool[Array, "T T"]
     ) -> Float[Array, "H T T"]:
-        return jax.nn.softmax(jnp.where(visible, scores * scale, -jnp.inf))
+        return softmax(scores * scale + jnp.where(visible, 0, -jnp.inf))
 
     def add(
         self, branch: Float[Array, "n D"], skip: Float[Array, "n D"], ends_block: bool = False
@@ -60,7 +53,7 @@ class Rules:
 
     def norm(self, layer: Norm, x: Float[Array, "n D"]) -> Float[Array, "n D"]:
         scale, bias = layer.arrays
-        return centred(x) * inverse_deviation(x, layer.epsilon) * scale + bias
+        return standardised(x, layer.epsilon) * scale + bias
 
     def activation(self, function: Activation, z: Float[Array, "n I"]) -> Float[Array, "n I"]:
         return function(z)

@@ -12,7 +12,7 @@ from jaxplain.models.row import Row
 
 def tokens_at_once() -> int:
     """How many tokens make a step that keeps the device busy and fits its memory."""
-    return 512 if jax.default_backend() == "cpu" else 8192
+    return 256 if jax.default_backend() == "cpu" else 8192
 
 
 def variants_at_once(rows: Row) -> int:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxplain.models.arithmetic import Activation
+from jaxplain.models.arithmetic import Activation, centred, inverse_deviation
 from jaxplain.models.layers import Linear, Norm
-from jaxplain.models.rules import Rules, centred, inverse_deviation
+from jaxplain.models.rules import Rules
 from jaxplain.passes.backward import on_the_way_back, unchanged, with_backward
 from jaxplain.passes.numerics import negative, positive, ratio
 

@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 from jaxtyping import PyTree
 
 from jaxplain.errors import JaxplainError, warn
+from jaxplain.models.layers import Linear
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.sampling import tokens_at_once
@@ -82,6 +84,17 @@ class Engine:
         self._share_done = 0.0
         self._compiled: set[Hashable] = set()
 
+    @cached_property
+    def _running(self) -> Transformer:
+        """In bfloat16, with kernels that are rounded once and not in every call."""
+        if self.model.config.dtype != "bfloat16":
+            return self.model
+        model = nnx.clone(self.model)
+        for _, layer in nnx.iter_modules(model):
+            if isinstance(layer, Linear):
+                layer.rounded = layer.arrays[0].astype(jnp.bfloat16)
+        return model
+
     def replicated(self, tree: PyTree) -> PyTree:
         return jax.device_put(tree, NamedSharding(self.mesh, Spec()))
 
@@ -124,7 +137,7 @@ class Engine:
         rows_a_batch = rows_each * self.mesh.size
         rows_a_call = rows_a_batch * BATCHES_A_CALL
         at_once = max(1, self.batch_tokens // (rows_each * shelf.width))
-        run = partial(_run_batches, self.model, step=step, mesh=self.mesh, at_once=at_once)
+        run = partial(_run_batches, self._running, step=step, mesh=self.mesh, at_once=at_once)
         results: dict[int, tuple[PyTree, PyTree]] = {}
         running = None
         for first in range(0, len(shelf.rows), rows_a_call):
