@@ -1,13 +1,10 @@
 """The same jobs in PyTorch: as the papers' code runs them, and tuned."""
 
+from collections import defaultdict
+
 import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-EIGHT_METHODS = (
-    "gradsam", "attcat", "cat", "raw_attention", "attention_rollout", "attention_gradient",
-    "attention_x_gradient", "generic_attention",
-)  # fmt: skip
 
 
 class Peer:
@@ -64,7 +61,7 @@ class Peer:
 
     def eight_methods(self, rows):
         """One forward and one backward pass serve all eight."""
-        scores = {method: {} for method in EIGHT_METHODS}
+        scores = defaultdict(dict)
         for members, ids, mask in self.batches(rows):
             tensors, gradients = ([x.float() for x in own] for own in self.passes(ids, mask, hidden=True))
             layers = len(tensors) // 2
@@ -106,7 +103,7 @@ class Peer:
         """{method: {"aopc", "log_odds"}}, with twenty forward passes for each text and method."""
         rows = self.encode(texts)
         scores, changed = self.eight_methods(rows), []
-        for method in EIGHT_METHODS:
+        for method in scores:
             for row, ids in enumerate(rows):
                 order = 1 + np.argsort(-scores[method][row][1:-1], kind="stable")
                 for step in range(1, 11):
@@ -119,7 +116,7 @@ class Peer:
                         ]
                     )
         intact = self.log_probabilities(rows)
-        after = self.log_probabilities(changed).reshape(len(EIGHT_METHODS), len(rows), 10, 2, -1)
+        after = self.log_probabilities(changed).reshape(len(scores), len(rows), 10, 2, -1)
         after = np.take_along_axis(after, intact.argmax(-1)[None, :, None, None, None], -1)[..., 0]
         before = intact.max(-1)[:, None]
         return {
@@ -127,7 +124,7 @@ class Peer:
                 "aopc": (np.exp(before) - np.exp(own[..., 0])).mean(),
                 "log_odds": (own[..., 1] - before).mean(),
             }
-            for method, own in zip(EIGHT_METHODS, after, strict=True)
+            for method, own in zip(scores, after, strict=True)
         }
 
     def integrated_gradients(self, texts, steps, rows_at_once):

@@ -1,5 +1,6 @@
 """Writing a file so that it is either whole or untouched."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterator
@@ -11,6 +12,13 @@ from jaxplain.errors import JaxplainError
 
 def _scratch_beside(path: Path) -> Path:
     return path.with_name(f".{path.stem[:100]}.{secrets.token_hex(4)}.tmp{path.suffix}")
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what killed processes left of their attempts to write `path`."""
+    path = path.resolve()
+    for scratch in path.parent.glob(f".{glob.escape(path.stem[:100])}.{'[0-9a-f]' * 8}.tmp{path.suffix}"):
+        scratch.unlink(missing_ok=True)
 
 
 def cannot_write(path: str | Path, error: OSError) -> JaxplainError:

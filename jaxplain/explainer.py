@@ -115,7 +115,7 @@ class Explainer:
         given = {"pairs": pairs, "target": target, "labels": labels, "label_map": label_map}
         return Explanations(
             self.iter_explain(texts, methods, **given, seed=seed, checkpoint=checkpoint, resume=resume)
-        )  # type: ignore[arg-type]
+        )
 
     def iter_explain(
         self,

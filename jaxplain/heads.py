@@ -64,7 +64,9 @@ def _parses(corpus: str | Path | Iterable[Any], spacy_model: str) -> Iterator[An
 def _checked(number: int, given: Any) -> Parse:
     try:
         parse = Parse(*([given[name] for name in Parse._fields] if isinstance(given, Mapping) else given))
-        if len(set(map(len, parse))) == 1 and all(-1 <= head < len(parse.words) for head in parse.heads):
+        if len(parse.words) == len(parse.heads) == len(parse.relations) and all(
+            -1 <= head < len(parse.words) for head in parse.heads
+        ):
             return parse
     except (KeyError, TypeError):
         pass

@@ -17,7 +17,8 @@ _HEARTBEAT_SECONDS = 60
 def start(dtype: str = "float32") -> None:
     if dtype == "float64":
         jax.config.update("jax_enable_x64", True)
-    if jax.config.jax_compilation_cache_dir is None and jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] is None and settings["jax_enable_compilation_cache"]:
         with suppress(OSError, RuntimeError):  # with no writable home, compile each time
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxplain"
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from rich.console import Console
 
+from jaxplain.atomic import remove_leftovers
 from jaxplain.cli import backend
 from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map, reading_options
 from jaxplain.cli.process import say
@@ -128,7 +129,9 @@ def evaluate(given: SimpleNamespace) -> None:
     examples = read_input(
         given, wants_pair=config.answers_questions, wants_label=bool(needed & {"gold", "answers"})
     )
-    columns = {name: column(examples, name, given.limit) for name in needed & {"answers", "rationales"}}
+    columns: dict[str, Any] = {
+        name: column(examples, name, given.limit) for name in ("answers", "rationales") if name in needed
+    }
     report = explainer.evaluate(
         Column(examples, "text", given.limit),
         metrics=metrics,
@@ -149,5 +152,6 @@ def evaluate(given: SimpleNamespace) -> None:
 
 def _finish(given: SimpleNamespace, arguments: dict[str, Any], what: str) -> None:
     end_run(arguments["checkpoint"])
+    remove_leftovers(given.output)
     if not given.quiet:
         say(f"Wrote {what} to {given.output}.")

@@ -93,6 +93,4 @@ def heads(given: SimpleNamespace) -> None:
     for block, kinds in enumerate(mask.positional + 2 * mask.syntactic):
         print(f"{block:5}  {' '.join('.PSB'[kind] for kind in kinds)}")
     if not given.quiet:
-        say(
-            f"Wrote {output}, from {mask.statistics['sentences']:,} sentences. Use it with --method mask_lrp:head_mask={output}"
-        )
+        say(f"Counted {mask.statistics['sentences']:,} sentences. Use --method mask_lrp:head_mask={output}")

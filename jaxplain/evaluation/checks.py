@@ -89,9 +89,9 @@ def plant_shortcuts(
             "ordered": [words[label], words[other]],
         }
         order = generator.permutation(2) if rule == "context" else range(len(planted[rule]))
-        changed, spans = _inserted(text, [planted[rule][i] for i in order], generator)  # type: ignore[misc]
+        changed, spans = _inserted(text, [planted[rule][i] for i in order], generator)
         rows.append((changed, label, spans))
-    return Planted(*([row[column] for row in rows] for column in range(3)))  # type: ignore[arg-type]
+    return Planted([row[0] for row in rows], [row[1] for row in rows], [row[2] for row in rows])
 
 
 def shortcut_recovery(

@@ -58,7 +58,7 @@ def _resampled(
 
 def _numbers(values: Any) -> Any:
     """As JSON, where what is undefined is None."""
-    return np.where(np.isfinite(values), np.asarray(values, object), None).tolist()
+    return np.where(np.isfinite(values), np.asarray(values, object), np.array(None)).tolist()
 
 
 def _interval(values: np.ndarray, size: int) -> list[float | None]:

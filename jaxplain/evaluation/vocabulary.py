@@ -25,7 +25,7 @@ def _texts(what: str, params: Transformer, batch: Batch, scores: Any) -> list[tu
     check_model(params)
     check_untraced(what, params, dict(batch), scores)
     rows = read_batch(batch, params.config)
-    return one_by_one((rows, read_scores(scores, batch)), len(rows.segments))  # type: ignore[return-value]
+    return one_by_one((rows, read_scores(scores, batch)), len(rows.segments))
 
 
 def vocabulary_scores(

@@ -155,10 +155,10 @@ def attribute(
     return run_calls(params, batch, target, read_methods(methods, params.config))
 
 
-def method(**facts: Any) -> Callable[[Callable[..., Scores]], PureMethod]:
+def method(**facts: Any) -> Callable[[Callable[..., Any]], PureMethod]:
     """Register `formula(run, *, options)`, and make it the public `f(params, batch, target, *, options)`."""
 
-    def register(formula: Callable[..., Scores]) -> PureMethod:
+    def register(formula: Callable[..., Any]) -> PureMethod:
         entry = Method(name=formula.__name__, formula=formula, **facts)
         add(entry)
 

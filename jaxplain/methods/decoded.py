@@ -1,5 +1,6 @@
 """Scores of an inner layer, carried back to the input's tokens by a language-model head."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -98,5 +99,5 @@ def decode_layer_scores(
     rows = read_batch(batch, lm_head.config)
     scores = jnp.where(rows.real, jnp.reshape(scores, rows.real.shape), 0)
     with jax.default_matmul_precision("highest"):
-        decode = jax.vmap(partial(_decode, lm_head=lm_head, **options))
+        decode: Callable[..., Array] = jax.vmap(partial(_decode, lm_head=lm_head, **options))
         return decode(scores, jnp.reshape(hidden, (*scores.shape, width)), rows).reshape(shape)

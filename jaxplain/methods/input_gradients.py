@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxplain.errors import JaxplainError
 from jaxplain.methods.attention_gradients import ONE_PASS
 from jaxplain.methods.calling import Scores, method
 from jaxplain.methods.common import Reduce, fresh_pooled, reduced, shares
@@ -28,6 +29,15 @@ def _gradient(run: Run, wrt: Input, objective: Objective = "logit") -> Float[Arr
     return gradients.words if wrt == "word_embedding" else gradients.hidden[0]
 
 
+def _size(gradient: Float[Array, "T D"], run: Run, wrt: Input, reduce: Reduce) -> Scores:
+    if reduce == "sum" and (wrt == "word_embedding" or run.config.is_decoder):
+        raise JaxplainError(
+            "This gradient sums to 0 at every token, since LayerNorm ignores a shift, so reduce='sum' would "
+            "give only rounding error. Use 'l1' or 'l2'."
+        )
+    return reduced(gradient, reduce)
+
+
 def _baseline(run: Run, baseline: Baseline, wrt: Input) -> Float[Array, "T D"]:
     if baseline == "zero":
         return jnp.zeros_like(run.input(wrt))
@@ -37,7 +47,7 @@ def _baseline(run: Run, baseline: Baseline, wrt: Input) -> Float[Array, "T D"]:
 @method(source="Li et al. 2016; Wu and Ong 2021 (GS)", signed=False, **ONE_PASS)
 def gradient_sensitivity(run: Run, *, reduce: Reduce = "l2", wrt: Input = "embedding_output") -> Scores:
     """The size of the gradient by each token's embedding."""
-    return reduced(_gradient(run, wrt), reduce)
+    return _size(_gradient(run, wrt), run, wrt, reduce)
 
 
 @method(source="Wu and Ong 2021 (GI); Feldhus et al. 2021", signed=True, **ONE_PASS)
@@ -76,7 +86,7 @@ def smooth_grad(
     samples: Count = 10,
     noise: Annotated[float, Between(0)] = 0.01,
     key: PRNGKeyArray | None = None,
-    reduce: Reduce = "sum",
+    reduce: Reduce = "l1",
     wrt: Input = "word_embedding",
 ) -> Scores:
     """The size of the loss's gradient, averaged over noisy embeddings; sums to 1.
@@ -92,7 +102,7 @@ def smooth_grad(
         )
         return run.gradient_at(x + deviation[:, None] * draws, wrt, "loss")
 
-    return shares(reduced(sum_over(gradient, samples, run.at_once, x) / samples, reduce), row)
+    return shares(_size(sum_over(gradient, samples, run.at_once, x) / samples, run, wrt, reduce), row)
 
 
 def _quadrature(rule: Rule, steps: int) -> tuple[np.ndarray, np.ndarray]:

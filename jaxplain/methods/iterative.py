@@ -14,6 +14,7 @@ from jaxplain.models.row import Row
 from jaxplain.passes.removal import Removal, without
 from jaxplain.passes.run import Run
 from jaxplain.passes.sampling import map_over
+from jaxplain.passes.target import Objective
 
 _State = tuple[Bool[Array, " T"], Int[Array, " T"]]  # what is removed, and each token's turn
 
@@ -43,7 +44,7 @@ def _chosen(places: Int[Array, " T"], quota: Int[Array, " T"], attempt: Int[Arra
 def iterative_removal(
     run: Run,
     *,
-    base: Base = "gradsam:variant=att_x_att_grad",
+    base: Base = "attn_lrp",
     rounds: Count = 10,
     tries: Count = 5,
     checked_rounds: Index = 4,
@@ -66,7 +67,7 @@ def iterative_removal(
     ) -> Bool[Array, " T"]:
         left = row.candidates & ~removed
         choices = left & jax.vmap(partial(_chosen, places, quota))(jnp.arange(tries))
-        objective = "logit" if run.target.function else "probability"
+        objective: Objective = "logit" if run.target.function else "probability"
 
         def output(attempt: Int[Array, ""]) -> Float[Array, " T"]:
             changed = after(removed | choices[attempt])

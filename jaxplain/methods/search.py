@@ -16,13 +16,13 @@ LONGEST_EXACT = 10  # units; exact limits cost 2^M forward passes
 
 def _units(subject: Subject, unit: Unit) -> Ranking:
     """The units, numbered in the text's order."""
-    return ranked(subject.row, np.zeros(subject.row.width), unit)  # type: ignore[arg-type]
+    return ranked(subject.row, np.zeros(subject.row.width), unit)
 
 
 def _falls(subject: Subject, units: Ranking, sets: list[tuple[int, ...]], removal: Removal) -> Asking:
     members = np.zeros((len(sets), subject.row.width + 1), bool)
     members[np.repeat(np.arange(len(sets)), list(map(len, sets))), np.concatenate(sets)] = True
-    return subject.falls(members[:, units.places], removal)  # type: ignore[arg-type]
+    return subject.falls(members[:, units.places], removal)
 
 
 def _best_order(

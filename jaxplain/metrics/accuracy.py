@@ -4,12 +4,12 @@ from fractions import Fraction
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxplain.methods.options import Count, Index, Share
 from jaxplain.metrics.calling import metric
 from jaxplain.metrics.registry import Curve, Measured, Options, Setting, Trial
-from jaxplain.passes.arrays import namespace
+from jaxplain.passes.arrays import Array, namespace
 from jaxplain.passes.removal import Ranking, Removal, Unit, ranked
 from jaxplain.passes.subject import Asking
 

@@ -3,17 +3,17 @@
 from typing import Any, Literal
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.calling import attribute
 from jaxplain.methods.options import Count
 from jaxplain.metrics.calling import measure_batch, metric, read_scores
-from jaxplain.metrics.registry import Measured, Metric, Options, Setting, Trial
+from jaxplain.metrics.registry import Measured, Metric, Options, Setting, Trial, bind
 from jaxplain.models.batch import Batch, as_array, is_single, is_traced, token_shape
 from jaxplain.models.running import logits
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.arrays import namespace
+from jaxplain.passes.arrays import Array, namespace
 from jaxplain.passes.removal import ranked
 from jaxplain.passes.target import TargetLike
 
@@ -41,7 +41,7 @@ def _with_rivals(
         )
     if other_scores is None:
         own = logits(params, batch).argmax(-1) if target is None else jnp.asarray(target)
-        rivals = rival_classes(own, len(params.config.labels), options)
+        rivals = rival_classes(own, len(params.config.labels), bind(metric, options, params.config).options)
         other_scores = [attribute(params, batch, {"": method}, rival)[""] for rival in rivals]
     others = as_array("other_scores", other_scores)
     others = others if others.ndim > len(token_shape(batch)) else others[None]

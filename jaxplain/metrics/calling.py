@@ -102,7 +102,7 @@ def measure_batch(
         sound &= (fields["gold"] >= 0) & (fields["gold"] < max(len(config.labels), 2))
     statistics = jnp.where(sound[:, None], statistics, jnp.nan).astype(config.float_type)
     if not metric.per_text:
-        means = jnp.where((counted | ~sound)[:, None], statistics, 0).sum(0) / counted.sum()
+        means = jnp.where((counted | ~sound)[:, None], statistics, 0).sum(0) / jnp.sum(counted)
         return means if curve else jnp.where(jnp.isnan(means).any(), jnp.nan, measure.summary(means))
     values = statistics if curve else measure.summary(statistics)[:, None]
     values = jnp.where((counted & sound)[:, None], values, jnp.nan)
@@ -125,6 +125,7 @@ def _per_text(
 
 def _over_corpus(
     metric: Metric,
+    /,  # accuracy_drop has an option of this name
     params: Transformer,
     batch: Batch,
     scores: Float[Array, "B T"],

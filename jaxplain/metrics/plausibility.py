@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.options import Count
@@ -13,7 +13,7 @@ from jaxplain.metrics.registry import Measured, Metric, Options, Trial
 from jaxplain.models.batch import Batch, as_array, is_traced, read_batch, token_shape
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.arrays import namespace, sums_by
+from jaxplain.passes.arrays import Array, namespace, sums_by
 from jaxplain.passes.removal import ranked
 
 Average = Literal["macro", "micro"]

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Bool
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.options import Count, Index, Share
 from jaxplain.methods.search import aopc_limits
 from jaxplain.metrics.calling import metric
 from jaxplain.metrics.registry import Curve, Measured, Options, Setting, Trial
-from jaxplain.passes.arrays import log_probabilities, probabilities
+from jaxplain.passes.arrays import Array, log_probabilities, probabilities
 from jaxplain.passes.removal import Removal, Unit, ranked
 from jaxplain.passes.subject import Asking
 

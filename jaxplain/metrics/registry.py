@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from jaxplain.errors import JaxplainError, check_choice
 from jaxplain.methods.options import checked, keyword_options, parse_spec
 from jaxplain.models.config import Config
-from jaxplain.passes.arrays import namespace
+from jaxplain.passes.arrays import Array, namespace
 from jaxplain.passes.subject import Asking, Subject
 
 Options = Mapping[str, Any]

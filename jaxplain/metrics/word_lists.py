@@ -24,7 +24,7 @@ def mean_by_token(
     for tokens, scores, candidates in texts:
         if len(tokens) >= max(min_length, 1):
             sizes = abs(scores) / (abs(scores).max() or 1)
-            for place in np.flatnonzero(candidates):
+            for place in np.flatnonzero(candidates).tolist():
                 seen[tokens[place]].append(float(sizes[place]))
     means = {token: float(np.mean(sizes)) for token, sizes in seen.items() if len(sizes) >= min_count}
     return dict(sorted(means.items(), key=lambda entry: -entry[1]))

@@ -102,7 +102,8 @@ def _weight_path(x: Float[Array, "m k"], kernel: Float[Array, "k n"]) -> Float[A
 
     From a custom_vjp under vmap, that gradient would be made once for every row and then summed.
     """
-    return jnp.zeros_like(x, shape=(len(x), kernel.shape[1]))
+    # It must depend on x, so that vmap batches it as it batches the derivative.
+    return jnp.broadcast_to(jnp.where(False, x[:, :1], 0), (len(x), kernel.shape[1]))
 
 
 _weight_path.defjvps(None, lambda change, _, x, __: _rounded_product(x, change, jnp.bfloat16).astype(x.dtype))

@@ -34,7 +34,7 @@ class CustomHead(nnx.Module):
         self.module = module
 
     def __call__(self, x: Float[Array, "n D"], rules: Rules, taps: Taps) -> Float[Array, "n C"]:
-        return jax.vmap(self.module)(x)  # type: ignore[arg-type]
+        return jax.vmap(self.module)(x)
 
 
 class LMHead(nnx.Module):

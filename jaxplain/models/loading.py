@@ -64,7 +64,10 @@ def load_model(
         tensors |= _fresh_head(config, tensors, jax.random.key(0) if key is None else key)
     else:
         config = _with_stored_task(config, raw, tensors, task, labels)
-    tied = raw.get("tie_word_embeddings", True)
+    tied, family = raw.get("tie_word_embeddings", True), FAMILIES[config.family]
+    if tied and (decoder := f"{family.language_model['decoder']}.weight") in tensors:
+        # Tied weights are stored once, under either name.
+        tensors.setdefault(f"{family.prefix}{family.body['words']}.weight", tensors[decoder])
     groups = [body_parts(config), head_parts(config, tied)]
     groups += [block_parts(config, layer) for layer in range(config.layers)]
     _check_tensors(config, tensors, [part for group in groups for part in group.values()])

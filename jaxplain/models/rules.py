@@ -1,6 +1,5 @@
 """The operations that the model is written in. Subclasses change only how they pass values back."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, fields
 
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ class Rules:
     segments: Int[Array, " n"] | None = None  # the text of each vector now in flight
 
     @property
-    def identity(self) -> Hashable:
+    def identity(self) -> tuple[object, ...]:
         """Equal for rule sets that give the same pass. Arrays count as equal only if they are one object."""
         settings = (getattr(self, field.name) for field in fields(self)[1:])
         return type(self), *(x if isinstance(x, str | int | float | None) else id(x) for x in settings)

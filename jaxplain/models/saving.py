@@ -24,7 +24,7 @@ def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -
     tied = isinstance(params.head, LMHead) and params.head.decoder is None
     groups: list[Any] = [(params, body_parts(config)), (params.head, head_parts(config, tied))]
     groups += [(block, block_parts(config, layer)) for layer, block in enumerate(params.blocks)]
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for module, parts in groups:
         for name, part in parts.items():
             tensors |= part.tensors(getattr(module, name))

@@ -1,13 +1,18 @@
 """Code that serves both traced JAX arrays and, with nothing to compile, NumPy arrays on the host."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from jaxplain.models.config import Config
+
+if TYPE_CHECKING:
+    Array = Any  # the two kinds have no stubs in common
+else:
+    Array = jax.Array | np.ndarray
 
 
 def namespace(*arrays: Any) -> Any:

@@ -2,11 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.arrays import namespace, sums_by
+from jaxplain.passes.arrays import Array, namespace, sums_by
 
 Removal = Literal["delete", "pad", "mask", "hide"]
 Unit = Literal["token", "word"]

@@ -11,14 +11,14 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxplain.errors import JaxplainError
 from jaxplain.models.batch import is_traced
 from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.arrays import namespace, probabilities
+from jaxplain.passes.arrays import Array, namespace, probabilities
 from jaxplain.passes.removal import Removal, without
 from jaxplain.passes.sampling import map_over, tokens_at_once
 
@@ -91,7 +91,7 @@ def on_the_host(model: Transformer, asking: Asking[T]) -> T:
             known.update({(removal, mask.tobytes()): own for mask, own in zip(masks, logits, strict=True)})
         return np.array([known[removal, mask.tobytes()] for mask in removed])
 
-    return answered(asking, answer)  # type: ignore[arg-type]
+    return answered(asking, answer)
 
 
 def check_untraced(what: str, *values: object) -> None:

@@ -107,7 +107,8 @@ class Engine:
         packs: bool = True,
     ) -> list[tuple[PyTree, PyTree]]:
         """For each text, its part of the step's two results, as NumPy arrays."""
-        lengths, results = [length(text) for text in texts], {}
+        lengths = [length(text) for text in texts]
+        results: dict[int, tuple[PyTree, PyTree]] = {}
         arguments, self._share_done = self.replicated(arguments), 0.0
         for shelf in packed(lengths) if packs else one_a_row(lengths):
             # A few texts go a row at a time, so as not to pay for a full batch.

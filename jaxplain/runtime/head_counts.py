@@ -63,7 +63,7 @@ class HeadCounts:
 
     def _add(self, parse: Parse, text: Encoded, offsets: Int[np.ndarray, "L H N"]) -> None:
         self.sentences += 1
-        layers, heads, _ = np.indices(offsets.shape, sparse=True)
+        layers, heads, _ = np.indices(offsets.shape)
         np.add.at(self.offsets, (layers, heads, offsets + self._config.max_length), 1)
         starts = np.cumsum([0, *(len(word) + 1 for word in parse.words)])
         words = np.searchsorted(starts, text.offsets[:, 1] - 1, side="right") - 1

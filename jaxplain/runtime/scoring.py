@@ -90,7 +90,8 @@ def _search(engine: Engine, texts: Sequence[Tokens], call: Call, targets: Target
 def _score_padded(
     engine: Engine, texts: Sequence[Tokens], call: Call, targets: Targets
 ) -> dict[int, np.ndarray]:
-    model, scores = engine.model, {}
+    model = engine.model
+    scores: dict[int, np.ndarray] = {}
     for shelf in one_a_row([length(text) for text in texts]):
         size = max(1, engine.batch_tokens // shelf.width)
         for first in range(0, len(shelf.rows), size):

@@ -84,9 +84,9 @@ class TextEncoder:
         self._frames = {1: self._frame("a"), 2: self._frame("a", "a")}
         self.size = len(tokenizer)
 
-    def _frame(self, *texts: str) -> list[tuple[int, int, int]]:
+    def _frame(self, text: str, pair: str | None = None) -> list[tuple[int, int, int]]:
         """(sequence, id, type) of each special token, with one entry in the place of each text."""
-        sample = self._backend.encode(*texts)
+        sample = self._backend.encode(text, pair)
         frame: list[tuple[int, int, int]] = []
         for sequence, index, kind in zip(sample.sequence_ids, sample.ids, sample.type_ids, strict=True):
             if sequence is None or not frame or frame[-1][0] != sequence:
@@ -94,7 +94,7 @@ class TextEncoder:
         return frame
 
     def spell(self, ids: Iterable[int]) -> list[str]:
-        return [self._backend.id_to_token(index) for index in ids]
+        return [self._backend.id_to_token(index) or "" for index in ids]
 
     def __call__(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Encoded]:
         groups = [(text,) if pair is None else (text, pair) for text, pair in zip(texts, pairs, strict=True)]

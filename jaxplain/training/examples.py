@@ -103,5 +103,5 @@ class Epochs:
             batch = TrainingBatch(filled, by_slot(gold, places, filled), weights, np.arange(len(own)), marked)
             # Spare rows repeat real ones, at no weight, so that every row's loss is finite.
             batch = jax.tree.map(lambda x: np.resize(x, (size, *x.shape[1:])), batch)
-            batch.weights[len(own) :] = 0  # type: ignore[index]
+            batch.weights[len(own) :] = 0
             yield jax.tree.map(lambda x: x.reshape(*self._shape, *x.shape[1:]), batch)

@@ -74,7 +74,7 @@ def set_title(axes: "Axes", text: str) -> None:
 
 
 def name_columns(axes: "Axes", names: Sequence[object]) -> None:
-    slanted = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
+    slanted: dict[str, Any] = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(names)), [label(name) for name in names], **slanted, **plain_style())
 
 

@@ -1,0 +1,1 @@
+"""Benchmarks and studies. Run each as a module, such as `python -m bench.speed`."""

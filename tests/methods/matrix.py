@@ -1,0 +1,57 @@
+"""Every registered method, with the options that it needs on a tiny model."""
+
+import numpy as np
+import pytest
+
+import jaxplain as jx
+from jaxplain.methods.registry import all_methods
+from tests.families import FAMILIES, checkpoint
+
+METHODS = [name for name, method in all_methods().items() if method.source != "registered"]
+TRACEABLE = [name for name in METHODS if not all_methods()[name].on_host]
+# Each stands for one kind of pass.
+KINDS = ["attcat", "transformer_attribution", "attn_lrp", "integrated_gradients", "occlusion", "decompx"]
+TASKS = ("classifier", "qa", "one_logit", "regression", "multi_label")
+REFUSED = {("beam_search", "qa"): "needs a classifier's class"}
+_SMALL = {
+    "integrated_gradients": {"steps": 3},
+    "smooth_grad": {"samples": 2},
+    "gradient_shap": {"samples": 2},
+    "shapley_sampling": {"samples": 2},
+    "lime": {"samples": 6},
+    "iterative_removal": {"rounds": 3, "tries": 2},
+    "beam_search": {"width": 2},
+    "mask_lrp": {"head_mask": np.array([[1, 0], [0, 1]])},
+}
+
+
+def options(name, family="bert", dtype="float32"):
+    if name == "decoded_grad_cam":
+        return {"lm_head": jx.load_lm_head(checkpoint(family, "lm"), dtype)}
+    return _SMALL.get(name, {})
+
+
+def cases():
+    """(family, task, methods): all methods on BERT, and one of each kind elsewhere. The rest is slow."""
+    quick = [(family, "classifier") for family in FAMILIES] + [
+        ("bert", "qa"),
+        ("gpt2", "qa"),
+        ("bert", "one_logit"),
+        ("bert", "regression"),
+        ("bert", "multi_label"),
+    ]
+    for family in FAMILIES:
+        for task in TASKS:
+            rest = [name for name in METHODS if name not in KINDS]
+            groups = {"kinds": KINDS, "first": rest[: len(rest) // 2], "second": rest[len(rest) // 2 :]}
+            for label, names in groups.items():
+                is_quick = (family, task) == ("bert", "classifier") or (
+                    label == "kinds" and (family, task) in quick
+                )
+                yield pytest.param(
+                    family,
+                    task,
+                    names,
+                    id=f"{family}-{task}-{label}",
+                    marks=[] if is_quick else pytest.mark.slow,
+                )

@@ -1,0 +1,124 @@
+"""Methods under jit, vmap, grad and export."""
+
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxplain as jx
+from jaxplain.methods.calling import explain_row
+from jaxplain.methods.registry import all_methods, read_methods
+from jaxplain.passes.target import Target
+from jaxplain.runtime.packing import fill, packed
+from jaxplain.text.encoding import encoder_for
+from tests.families import PAIRS, TEXTS, model, tokenizer
+from tests.methods.matrix import KINDS, TRACEABLE, options
+from tests.support import error
+
+NO_GRADIENT = ("random", "iterative_removal")
+DIFFERENTIATED = [
+    *(("bert", "classifier", name) for name in TRACEABLE),
+    *(
+        pytest.param(*own, name, marks=pytest.mark.slow)
+        for own in [("gpt2", "qa"), ("roberta", "classifier")]
+        for name in KINDS
+    ),
+]
+
+
+def batch_of(family="bert"):
+    return jx.encode(tokenizer(family), TEXTS, PAIRS)
+
+
+def like(tree, seed):
+    generator = np.random.default_rng(seed)
+    return jax.tree.map(lambda leaf: generator.standard_normal(leaf.shape).astype(leaf.dtype), tree)
+
+
+def test_jit_and_vmap():
+    params, batch = model(), dict(tokenizer()(list(TEXTS), padding=True, return_tensors="np"))
+    plain = jx.gradsam(params, batch)
+    assert error(jax.jit(jx.gradsam)(params, batch), plain) < 1e-6
+    assert error(jax.vmap(jx.gradsam, (None, 0))(params, batch), plain) < 1e-5
+    by_class = jax.vmap(jx.attcat, (None, None, 0))(params, batch, jnp.arange(4))
+    assert error(by_class[0] - by_class[2], jx.attcat(params, batch, jx.contrast(0, 2))) < 1e-5
+    assert np.isnan(by_class[3][batch["attention_mask"] == 1]).all()
+    with pytest.raises(jx.JaxplainError, match="out of range"):
+        jx.gradsam(params, batch, 3)
+
+
+@pytest.mark.parametrize(("family", "task", "name"), DIFFERENTIATED)
+def test_gradients_match_finite_differences(family, task, name, x64):
+    """By the weights and by the input embeddings, each along a random direction."""
+    params, batch = model(family, task, "float64"), batch_of(family)
+    method = partial(getattr(jx, name), **options(name, family, "float64"))
+    weights = like(batch["input_ids"] * 1.0, 0)
+    point = params, np.asarray(params.words.embedding[...])[batch["input_ids"]]
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(point):
+        scores = method(point[0], batch | {"inputs_embeds": point[1]}, None if task == "qa" else np.arange(3))
+        return (scores * weights + scores**2).sum()
+
+    # Relevance divides by sums that nearly cancel, so it curves sharply.
+    gradient, step = loss(point)[1], 1e-8 if all_methods()[name].full_precision else 1e-6
+    for moved in (0, 1):
+        direction = tuple(optax.tree.scale(index == moved, like(own, 1)) for index, own in enumerate(point))
+        above, below = (loss(optax.tree.add_scale(point, size, direction))[0] for size in (step, -step))
+        slope = float(optax.tree.vdot(gradient, direction))
+        assert slope == pytest.approx(float(above - below) / (2 * step), rel=1e-4, abs=1e-9)
+        assert (slope == 0) == (name in NO_GRADIENT)
+
+
+@pytest.mark.parametrize("names", [TRACEABLE[start::4] for start in range(4)], ids=lambda names: names[0])
+def test_float32_gradients_are_finite_on_padded_and_packed_rows(names):
+    params = model()
+    texts = [text.tokens for text in encoder_for(tokenizer())(TEXTS[::2], PAIRS[::2])]
+    shelf = packed([len(text["input_ids"]) for text in texts], narrowest=24)[0]
+    calls = read_methods({name: (name, options(name)) for name in names}, params.config).values()
+
+    def loss(params):
+        total = 0
+        for packs, members in ((True, [[0, 1], [1], []]), (False, [[0], [1]])):
+            rows, _ = fill(texts, shelf._replace(rows=members, slots=3 if packs else 1), len(members), False)
+            explain = partial(
+                explain_row, params, target=Target(), calls=[c for c in calls if c.packs == packs], at_once=2
+            )
+            total += sum(jnp.square(scores).sum() for scores in jax.vmap(explain)(rows).scores)
+        return total
+
+    gradients = jax.tree.leaves(jax.jit(jax.grad(loss))(params))
+    assert all(np.isfinite(leaf).all() for leaf in gradients) and any(leaf.any() for leaf in gradients)
+
+
+def test_bfloat16_gives_the_weights_their_gradient():
+    def gradient(dtype):
+        return jax.tree.leaves(
+            jax.grad(lambda p: jnp.square(jx.attcat(p, batch_of(), 0)).sum())(model(dtype=dtype))
+        )
+
+    for rounded, exact in zip(gradient("bfloat16"), gradient("float32"), strict=True):
+        assert abs(rounded - exact).max() <= 0.1 * abs(exact).max() + 1e-6
+
+
+@pytest.mark.parametrize("name", TRACEABLE)
+def test_lowers_for_accelerators(name):
+    method = partial(getattr(jx, name), **options(name))
+    leaves, structure = jax.tree.flatten(model(dtype="bfloat16"))
+    function = jax.jit(lambda leaves, batch: method(jax.tree.unflatten(structure, leaves), batch))
+    exported = jax.export.export(function, platforms=["tpu", "cuda"])(leaves, batch_of())
+    assert exported.out_avals[0].shape == batch_of()["input_ids"].shape
+    if all_methods()[name].full_precision:
+        program = exported.mlir_module()
+        products = re.findall(r"stablehlo.dot_general.*", program)
+        assert products and all("[HIGHEST, HIGHEST]" in line for line in products) and "bf16" not in program
+
+
+def test_a_search_refuses_to_be_traced():
+    with pytest.raises(jx.JaxplainError, match="runs on the host"):
+        jax.jit(jx.beam_search)(model(), batch_of())

@@ -1,0 +1,76 @@
+import math
+from collections import Counter, defaultdict
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy.stats import pearsonr
+
+import jaxplain as jx
+from jaxplain.text.encoding import encoder_for
+from jaxplain.text.rarity import token_rarity
+from tests.families import explainer, model, sentences, tokenizer
+
+TEXTS, CORPUS = sentences(24), sentences(30, seed=5)
+
+
+def test_vocabulary_scores():
+    batch = jx.encode(tokenizer(), TEXTS)
+    scores, seen = np.asarray(jx.attcat(model(), batch)), defaultdict(list)
+    for ids, own, size in zip(batch["input_ids"], abs(scores), batch["attention_mask"].sum(-1), strict=True):
+        for place in range(1, size - 1) if size >= 10 else ():
+            seen[ids[place]].append(own[place] / own.max())
+    ours = jx.vocabulary_scores(model(), batch, scores, min_count=8)
+    assert ours == pytest.approx(
+        {token: np.mean(values) for token, values in seen.items() if len(values) >= 8}
+    )
+    assert 0 < len(ours) < len(seen) and list(ours.values()) == sorted(ours.values(), reverse=True)
+    spelled = {tokenizer().convert_ids_to_tokens(token): value for token, value in ours.items()}
+    assert explainer().explain(TEXTS, "attcat").vocabulary_scores("attcat", min_count=8) == pytest.approx(
+        spelled, abs=1e-4
+    )
+
+
+def test_correlations_use_the_tokens_that_all_lists_hold():
+    values = np.random.default_rng(0).random((3, 9))
+    lists = {
+        "a": dict(enumerate(values[0])),
+        "b": dict(enumerate(values[1, :7])),
+        "c": dict(enumerate(values[2, :5])),
+    }
+    assert jx.seed_robustness(lists["a"], lists["b"]) == pytest.approx(
+        pearsonr(values[0, :7], values[1, :7]).statistic
+    )
+    assert jx.cross_dataset_correlation(lists)["b"]["a"] == pytest.approx(
+        pearsonr(values[0, :5], values[1, :5]).statistic
+    )
+    with pytest.raises(jx.JaxplainError, match="0 tokens in common"):
+        jx.seed_robustness({1: 0.5}, {2: 0.5})
+
+
+@pytest.mark.parametrize("labels", [None, np.arange(24) % 3])
+def test_token_overlap(labels):
+    batch = jx.encode(tokenizer(), TEXTS)
+    scores, weights = np.asarray(jx.gradsam(model(), batch)), [Counter() for _ in range(3)]
+    holding = Counter(token for ids in tokenizer()(CORPUS)["input_ids"] for token in set(ids))
+    groups = np.asarray(jx.logits(model(), batch)).argmax(-1) if labels is None else labels
+    for row, place in np.argwhere(batch["special_tokens_mask"] == 0):
+        token = batch["input_ids"][row, place]
+        weights[groups[row]][token] += math.log(31 / (1 + holding[token])) * scores[row, place]
+    tops = [[set(dict(own.most_common(k))) for own in weights] for k in range(1, 7)]
+    curve = [sum(len(a & b) for a, b in combinations(own, 2)) / (3 * k) for k, own in enumerate(tops, 1)]
+    assert jx.token_overlap(model(), batch, scores, labels, k=6, corpus=CORPUS, curve=True) == pytest.approx(
+        curve
+    )
+    assert jx.token_overlap(model(), batch, scores, labels, k=6, corpus=CORPUS) == pytest.approx(curve[-1])
+    if labels is None:
+        report = explainer().evaluate(
+            TEXTS, "gradsam", {"own": ("token_overlap", {"k": 6, "corpus": CORPUS})}
+        )
+        assert report.results["gradsam"]["own"]["curve"]["y"] == pytest.approx(curve)
+
+
+def test_without_a_corpus_rarity_is_that_of_english():
+    rarity = token_rarity(encoder_for(tokenizer()), None)
+    comma, the, film, cue = rarity[tokenizer().convert_tokens_to_ids([",", "the", "film", "cue"])]
+    assert comma == 0 <= the < film < cue

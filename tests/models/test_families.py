@@ -1,0 +1,91 @@
+"""Every family and head against stored outputs of PyTorch `transformers`, run on each text unpadded."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import jaxplain as jx
+from jaxplain.models.rules import Rules
+from jaxplain.passes.forward import Forward
+from jaxplain.runtime.engine import Engine
+from jaxplain.text.encoding import encoder_for
+from tests.families import FAMILIES, FOLDER, HEADS, PAIRS, TEXTS, explainer, model, on_the_left, tokenizer
+from tests.support import error
+
+
+@cache
+def stored():
+    with np.load(FOLDER / "outputs.npz") as file:
+        return dict(file)
+
+
+def expected(family, head, row, name):
+    return stored()[f"{family}/{head}/{row}/{name}"]
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_padded_on_either_side(family, head):
+    right = jx.encode(tokenizer(family), TEXTS, PAIRS, pad_to=24)
+    batch = {name: np.concatenate([rows, on_the_left(right)[name]]) for name, rows in right.items()}
+    ours = jx.intermediates(model(family, head), batch)
+    assert error(jx.logits(model(family, head), batch), ours.logits) < 1e-5
+    for place, real in enumerate(batch["attention_mask"].astype(bool)):
+        found = {
+            "input_ids": batch["input_ids"][place, real],
+            "logits": np.asarray(ours.logits)[place][real if head in ("qa", "lm") else ...],
+            "attentions": np.asarray(ours.attentions)[place][:, :, real][..., real],
+            "hidden_states": np.asarray(ours.hidden_states)[place][:, real],
+        }
+        for name, values in found.items():
+            assert error(values, expected(family, head, place % len(TEXTS), name)) < 1e-4, name
+
+
+def _everything(params, row, *_):
+    forward = Forward(params, row, Rules(params.config), prune=False)
+    # Each query's attention, moved so that its own text's keys come first.
+    keys = (row.width + np.arange(row.width) + (np.arange(row.width) - row.positions)[:, None]) % row.width
+    attention = [a[:, np.arange(row.width)[:, None], keys].mT for a in forward.tensors.attention]
+    by_token = {"attentions": attention, "hidden_states": [h.T for h in forward.tensors.hidden]}
+    if params.config.reads_every_token:
+        return by_token | {"logits": forward.logits.T}, None
+    return by_token, params(row)
+
+
+@pytest.mark.parametrize(
+    "head", ["classifier", "qa", *(pytest.param(h, marks=pytest.mark.slow) for h in HEADS[1:4]), "lm"]
+)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_packed(family, head):
+    texts = [text.tokens for text in encoder_for(tokenizer(family))(TEXTS, PAIRS)]
+    for row, (by_token, logits) in enumerate(Engine(model(family, head)).run(_everything, texts)):
+        size = len(texts[row]["input_ids"])
+        found = {
+            "logits": by_token["logits"].T if logits is None else logits,
+            "attentions": np.array(by_token["attentions"]).swapaxes(-1, -2)[..., :size],
+            "hidden_states": np.array(by_token["hidden_states"]).swapaxes(-1, -2),
+        }
+        for name, values in found.items():
+            assert error(values, expected(family, head, row, name)) < 1e-4, name
+
+
+@pytest.mark.parametrize("head", HEADS[:4])
+def test_each_head_has_its_own_kind_of_probability(head):
+    logits = expected("bert", head, 0, "logits")
+    own = {"classifier": np.exp(logits) / np.exp(logits).sum(), "regression": logits}.get(
+        head, 1 / (1 + np.exp(-logits))
+    )
+    (result,) = explainer("bert", head).explain(TEXTS[0], "random", pairs=PAIRS[0])
+    assert result.probability == pytest.approx(own.max(), abs=1e-5)
+    assert result.target == logits.argmax()
+
+
+def test_bfloat16_keeps_float32_weights_and_scores():
+    batch = jx.encode(tokenizer(), TEXTS, PAIRS)
+    exact, rounded = (jx.gradsam(model(dtype=dtype), batch, 0) for dtype in ("float32", "bfloat16"))
+    assert rounded.dtype == model(dtype="bfloat16").words.embedding.dtype == np.float32
+    assert 1e-5 < error(rounded, exact) < 0.05
+    results = explainer(dtype="bfloat16").explain(TEXTS, pairs=PAIRS, target=0)
+    for result, row in zip(results, np.asarray(rounded), strict=True):
+        assert error(result.scores["gradsam"], row[: len(result.tokens)]) < 0.02

@@ -1,0 +1,190 @@
+"""Checkpoints in the forms that people have, and the ones to refuse."""
+
+import json
+import pickle
+import shutil
+import zipfile
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from safetensors.numpy import load_file, save_file
+
+import jaxplain as jx
+from tests.families import FAMILIES, TEXTS, checkpoint, model, tokenizer
+from tests.support import error
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(checkpoint(), tmp_path / "model")
+
+
+def same_weights(first, second, tolerance=0):
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return all(error(a, b) <= tolerance for a, b in pairs)
+
+
+def change_config(folder, **changes):
+    (folder / "config.json").write_text(
+        json.dumps(json.loads((folder / "config.json").read_text()) | changes)
+    )
+
+
+def change_weights(folder, change):
+    save_file(change(load_file(folder / "model.safetensors")), folder / "model.safetensors")
+
+
+def test_shards(folder):
+    tensors = load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    places = {name: f"model-{index % 2}.safetensors" for index, name in enumerate(tensors)}
+    for shard in set(places.values()):
+        save_file({name: tensors[name] for name in tensors if places[name] == shard}, folder / shard)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    assert same_weights(jx.load_model(folder), model())
+
+
+@pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16])
+def test_half_precision(folder, dtype):
+    change_weights(folder, lambda tensors: {name: tensor.astype(dtype) for name, tensor in tensors.items()})
+    loaded = jx.load_model(folder)
+    assert same_weights(loaded, model(), 1e-2)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(loaded)} == {"float32"}
+
+
+def test_old_names_of_layer_norm(folder):
+    def old(name):
+        return name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta")
+
+    change_weights(folder, lambda tensors: {old(name): tensor for name, tensor in tensors.items()})
+    assert same_weights(jx.load_model(folder), model())
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pickle_runs_no_code(folder, zipped):
+    class Touch:
+        def __reduce__(self):
+            return open, (str(folder / "ran"), "w")
+
+    (folder / "model.safetensors").unlink()
+    if zipped:
+        with zipfile.ZipFile(folder / "pytorch_model.bin", "w") as archive:
+            archive.writestr("archive/data.pkl", pickle.dumps(Touch()))
+    else:
+        (folder / "pytorch_model.bin").write_bytes(pickle.dumps(Touch()))
+    with pytest.raises(jx.JaxplainError, match="runs no code"):
+        jx.load_model(folder)
+    assert not (folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"model_type": "t5"}, "'t5'"),
+        ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
+        ({"is_decoder": True}, "is_decoder"),
+        ({"hidden_act": "mish"}, "mish"),
+        ({"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
+        ({"num_hidden_layers": 1}, "layer.1.* has no place"),
+        ({"num_hidden_layers": 3}, "layer.2.* is missing"),
+        ({"intermediate_size": 8}, "has shape"),
+        ({"architectures": ["BertForTokenClassification"]}, "TokenClassification"),
+    ],
+)
+def test_a_config_that_cannot_be_reproduced_is_refused_by_name(folder, changes, named):
+    change_config(folder, **changes)
+    with pytest.raises(jx.JaxplainError, match=named):
+        jx.load_model(folder)
+
+
+@pytest.mark.parametrize(
+    ("dropped", "named"), [("classifier", "no task head"), ("bert.pooler", "pooler.dense.weight is missing")]
+)
+def test_nothing_is_filled_at_random(folder, dropped, named):
+    change_weights(folder, lambda tensors: {k: v for k, v in tensors.items() if not k.startswith(dropped)})
+    with pytest.raises(jx.JaxplainError, match=named):
+        jx.load_model(folder)
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "config.json", "tokenizer.json"])
+def test_a_cut_file_is_named(folder, file):
+    (folder / file).write_bytes((folder / file).read_bytes()[:100])
+    with pytest.raises(jx.JaxplainError, match=f"Cannot read .*{file}"):
+        jx.load_model(folder)
+
+
+def test_without_a_tokenizer_only_work_that_needs_an_id_is_refused(folder):
+    (folder / "tokenizer.json").unlink()
+    params, batch = jx.load_model(folder), jx.encode(tokenizer(), TEXTS)
+    assert error(jx.logits(params, batch), jx.logits(model(), batch)) == 0
+    with pytest.raises(jx.JaxplainError, match="no vocabulary"):
+        jx.load_tokenizer(folder)
+    with pytest.raises(jx.JaxplainError, match="mask token's id is unknown"):
+        jx.occlusion(params, batch, filler="mask")
+
+
+def test_a_base_model_has_nothing_to_explain():
+    with pytest.raises(jx.JaxplainError, match="jaxplain finetune"):
+        jx.Explainer(checkpoint("bert", "lm"))
+
+
+def test_float64_needs_x64():
+    with pytest.raises(jx.JaxplainError, match="jax_enable_x64"):
+        jx.load_model(checkpoint(), "float64")
+
+
+@pytest.mark.parametrize("head", ["classifier", "regression", "qa", "lm"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_saving_keeps_everything(family, head, tmp_path):
+    jx.save_model(original := model(family, head), tmp_path)
+    loaded = jx.load_model(tmp_path)
+    assert (loaded.config.task, loaded.config.labels) == (original.config.task, original.config.labels)
+    assert all(
+        np.array_equal(a, b) for a, b in zip(jax.tree.leaves(loaded), jax.tree.leaves(original), strict=True)
+    )
+
+
+def test_a_fresh_head_follows_its_key_and_records_its_base():
+    first, again, other = (
+        jx.load_model(checkpoint("bert", "lm"), num_labels=4, key=jax.random.key(k)) for k in (0, 0, 1)
+    )
+    assert same_weights(first, again) and not same_weights(first.head, other.head)
+    assert same_weights(first.blocks, model("bert", "lm").blocks)
+    assert first.config.base_model == str(checkpoint("bert", "lm").resolve())
+
+
+def test_a_custom_head_reads_the_readout_vector():
+    head, batch = nnx.Linear(16, 5, rngs=nnx.Rngs(0)), jx.encode(tokenizer(), TEXTS)
+    params = jx.with_head(model(), head)
+    assert (
+        error(jx.logits(params, batch), head(jx.intermediates(model(), batch).hidden_states[:, -1, 0])) < 1e-5
+    )
+    assert jx.gradsam(params, batch, 4).any()
+    with pytest.raises(jx.JaxplainError, match="no rules for a custom head"):
+        jx.attn_lrp(params, batch)
+
+
+def test_dropout_needs_a_key():
+    batch = jx.encode(tokenizer(), TEXTS)
+    first, again, other = (jx.logits(model(), batch, jax.random.key(seed)) for seed in (0, 0, 1))
+    assert error(first, again) == 0
+    assert error(first, other) > 1e-3 < error(first, jx.logits(model(), batch))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"input_ids": [[2, 999, 3]]}, "holds 999"),
+        ({"input_ids": [[2.0, 5.0, 3.0]]}, "Give integers"),
+        ({"attention_mask": [[1, 0, 1]]}, "key_mask"),
+        ({"attention_mask": [[0, 0, 0]]}, "no tokens"),
+        ({"attention_mask": [[1, 1]]}, "Make them equal"),
+        ({"input_ids": [[5] * 65], "attention_mask": [[1] * 65]}, "takes 64"),
+    ],
+)
+def test_a_bad_batch_is_refused(changes, message):
+    with pytest.raises(jx.JaxplainError, match=message):
+        jx.logits(model(), {"input_ids": [[2, 5, 3]], "attention_mask": [[1, 1, 1]]} | changes)

@@ -1,0 +1,159 @@
+"""The fast path gives the pure functions' numbers."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxplain as jx
+from jaxplain.evaluation.statistics import Observations, paired_test, summarise
+from jaxplain.metrics.registry import read_metrics
+from jaxplain.runtime.pipeline import Pipeline
+from tests.families import explainer, model, sentences, tokenizer
+
+TEXTS, PAIRS, LABELS = ["good", *sentences(8)], sentences(9, 3, seed=1), np.arange(9) % 3
+METRICS = [
+    ("aopc", {}),
+    ("aopc", {"removal": "hide", "unit": "word"}),
+    ("log_odds", {}),
+    ("comprehensiveness", {"preset": "eraser"}),
+    ("sufficiency", {"normalize": True, "width": 1}),
+    ("keep_top_k_f1", {}),
+    ("accuracy_drop", {"k": 0.6}),
+    ("deletion_curve", {"min_length": 5}),
+    ("revealing_game", {}),
+]
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2", pytest.param("roberta", marks=pytest.mark.slow)])
+def test_the_same_numbers_as_the_pure_functions(family):
+    params, batch = model(family), jx.encode(tokenizer(family), TEXTS, PAIRS)
+    labels = np.where(LABELS, np.asarray(jx.logits(params, batch)).argmax(-1), LABELS)
+    scores = jx.attcat(params, batch)
+    metrics = {str(index): own for index, own in enumerate(METRICS)}
+    report = explainer(family, chunk_size=5).evaluate(
+        TEXTS, "attcat", metrics, pairs=PAIRS, labels=labels, scores={"brought": scores}
+    )
+    assert list(report.results) == ["attcat", "brought", "random"] and list(report.seconds) == [
+        "attcat",
+        "random",
+    ]
+    for key, (name, options) in metrics.items():
+        given = [labels] if key >= "5" else []
+        expected = float(np.mean(getattr(jx, name)(params, batch, scores, *given, **options)))
+        for method in ("attcat", "brought"):
+            assert report.results[method][key]["mean"] == pytest.approx(expected, abs=1e-4), name
+
+
+def test_presets_explain_the_gold_class_with_hidden_keys_and_no_segments():
+    batch = jx.encode(tokenizer(), TEXTS, PAIRS)
+    changed = batch | {
+        "key_mask": 1 - batch["special_tokens_mask"],
+        "token_type_ids": 0 * batch["token_type_ids"],
+    }
+    scores = jx.attcat(model(), changed, LABELS)
+    metrics = ["aopc:preset=attcat", "class_confidence:preset=attcat", "class_confidence"]
+    results = explainer().evaluate(TEXTS, "attcat", metrics, pairs=PAIRS, labels=LABELS).results["attcat"]
+    expected = [
+        jx.aopc(model(), batch, scores, LABELS, preset="attcat"),
+        jx.class_confidence(model(), changed, scores, LABELS, method="attcat", preset="attcat"),
+        jx.class_confidence(model(), batch, jx.attcat(model(), batch), method="attcat"),
+    ]
+    assert results[metrics[0]]["n"] < len(TEXTS)
+    for key, values in zip(metrics, expected, strict=True):
+        assert results[key]["mean"] == pytest.approx(np.nanmean(values), abs=1e-5)
+        assert results[key]["n"] == np.isfinite(values).sum()
+
+
+def test_each_distinct_input_runs_once_and_deleted_tokens_not_at_all(monkeypatch):
+    seen, logits = [], Pipeline.logits
+    monkeypatch.setattr(Pipeline, "logits", lambda self, texts: seen.extend(texts) or logits(self, texts))
+    explainer().evaluate(
+        "good film", ["gradsam", "attcat"], ["aopc", "aopc:unit=word", "log_odds:removal=delete"]
+    )
+    inputs = [tuple(text["input_ids"]) for text in seen]
+    assert len(inputs) == len(set(inputs)) <= 4 and (2, 3) in inputs
+
+
+def test_layers_ceilings_and_empty_texts():
+    methods = ["cat:per_layer=true", "beam_search:width=1,unit=token", "iterative_removal:tries=1"]
+    with pytest.warns(jx.JaxplainWarning, match="the text is empty"):
+        report = explainer().evaluate([" ", *TEXTS], methods, "aopc:removal=mask")
+    assert list(report.results)[:2] == ["cat:per_layer=true[0]", "cat:per_layer=true[1]"]
+    assert {own["aopc:removal=mask"]["n"] for own in report.results.values()} == {len(TEXTS)}
+    assert methods[1] not in report.comparisons["aopc:removal=mask"].values()
+    assert "ceiling" in str(report.notes) and "adapts its ranking" in str(report.notes)
+
+
+def test_answers_and_rationales_come_as_characters():
+    context, qa = "ann lives in xy paris", explainer("bert", "qa")
+    scores = np.tile([0, 0, 0, 1, 0, 0, 5, 0, 4, 0], (3, 1))
+    report = qa.evaluate(
+        ["who"] * 3,
+        (),
+        "precision_at_k:k=2",
+        pairs=[context] * 3,
+        answers=["xy paris", (0, 3), ""],
+        scores={"own": scores},
+    )
+    assert (
+        report.results["own"]["precision_at_k:k=2"]["mean"],
+        report.results["own"]["precision_at_k:k=2"]["n"],
+    ) == (50, 2)
+    # "isn't" is one word to a rationale, whatever the tokenizer makes of it.
+    text = "a film isn't good"
+    scores = [[float(token in ("'", "good")) for token in explainer().explain(text)[0].tokens]]
+    report = explainer().evaluate(
+        [text], (), ["token_f1", "iou_f1", "auprc"], rationales=[["isn't good"]], scores={"own": scores}
+    )
+    assert [own["mean"] for own in report.results["own"].values()] == [1, 1, 1]
+    assert report.protocols["token_f1"]["options"]["k"] == 2
+
+
+def test_plausibility_runs_through_windows():
+    text = " ".join(["a"] * 90 + ["good"] + ["a"] * 9)
+    scores = {"own": [[0] * 91 + [1] + [0] * 10]}
+    report = explainer(long="window").evaluate(
+        [text], "attcat", ["average_precision", "aopc"], rationales=["good"], scores=scores
+    )
+    assert (
+        report.results["own"]["average_precision"]["mean"] == 1 and report.results["attcat"]["aopc"]["n"] == 1
+    )
+
+
+def observed(values):
+    observations = Observations(read_metrics("aopc", model().config)["aopc"])
+    for text, value in enumerate(values):
+        observations.add(text, [value] * 10)
+    return observations
+
+
+def test_intervals_and_the_paired_test_agree_with_scipy():
+    generator = np.random.default_rng(0)
+    first = generator.normal(size=300)
+    second = first - generator.normal(0.01, 0.1, size=300)
+    interval = stats.bootstrap([first], np.mean, method="percentile", rng=0).confidence_interval
+    assert summarise(observed(first), 0)["ci95"] == pytest.approx(list(interval), abs=0.01)
+    test = paired_test(observed(first), observed(second), 0)
+    assert test["p_value"] == pytest.approx(stats.ttest_rel(first, second).pvalue, abs=0.02)
+    assert paired_test(observed(first), observed(first - 0.01), 0)["significant"]
+    assert not paired_test(observed(first[:3]), observed(first[:3] - 1), 0)["significant"]
+    assert not paired_test(observed(first), observed(first), 0)["significant"]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"metrics": "hiding_game"}, "needs gold labels"),
+        ({"metrics": "auprc"}, "needs human rationales"),
+        ({"metrics": "aopk"}, "Did you mean 'aopc'"),
+        ({"metrics": "seed_robustness"}, "ranks no methods"),
+        ({"metrics": "hiding_game", "labels": ["1", "2"]}, "--label-map"),
+        ({"metrics": "hiding_game", "labels": [1, 3]}, "--label-map"),
+        ({"target": jx.contrast(0, 1)}, "need a class"),
+        ({"scores": {"own": [[1.0], [1.0]]}}, "each of its 3 tokens"),
+        ({"scores": {"gradsam": [[1.0] * 3] * 2}}, "Rename the scores"),
+    ],
+)
+def test_bad_input(given, message):
+    with pytest.raises(jx.JaxplainError, match=message):
+        explainer().evaluate(["good", "bad"], **given)

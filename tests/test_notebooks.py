@@ -1,0 +1,39 @@
+"""The notebooks run from top to bottom, on tiny models and data."""
+
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+from tests.families import checkpoint, sentences
+
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_runs(path, tmp_path, monkeypatch):
+    (data := tmp_path / "data").mkdir()
+    for split in ("train", "validation"):
+        (data / f"{split}.csv").write_text(
+            "sentence,label\n" + "".join(f"{t},{i % 2}\n" for i, t in enumerate(sentences(8)))
+        )
+    small = {
+        "MODEL": checkpoint("bert", "qa" if "question" in path.stem else "classifier"),
+        "BASE": checkpoint("bert", "lm"),
+        "DATASET": data,
+    }
+    notebook = nbformat.read(path, 4)
+    (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    parameters.source += "".join(f"\n{name} = {str(value)!r}" for name, value in small.items())
+    for name, value in {
+        "HF_HUB_OFFLINE": "1",
+        "HF_DATASETS_CACHE": str(tmp_path),
+    }.items():
+        monkeypatch.setenv(name, value)
+    nbclient.execute(notebook, cwd=str(tmp_path))
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("text/html" in data for data in shown)
+    assert any("image/png" in data for data in shown) == any(
+        "plot_" in cell.source for cell in notebook.cells
+    )

@@ -1,0 +1,133 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import jaxplain as jx
+from tests.families import checkpoint, sentences, tokenizer
+from tests.support import error
+
+QUICK = {"learning_rate": 1e-2, "progress": False}
+
+
+def reviews(count, seed=0):
+    texts = [text.replace("good", "a").replace("bad", "a") for text in sentences(count, 6, seed)]
+    return [f"{text} {['bad', 'good'][row % 2]}" for row, text in enumerate(texts)], [
+        row % 2 for row in range(count)
+    ]
+
+
+def accuracy(params, texts, labels):
+    return np.mean(np.asarray(jx.logits(params, jx.encode(tokenizer(), texts))).argmax(-1) == labels)
+
+
+def test_learns_and_saves_a_folder_that_knows_its_base(tmp_path):
+    held_out = dict(zip(("texts", "labels"), reviews(40, 1), strict=True))
+    trained = jx.finetune(
+        checkpoint("bert", "lm"),
+        *reviews(400),
+        validation=held_out,
+        label_names=["no", "yes"],
+        output=tmp_path,
+        epochs=8,
+        dtype="bfloat16",
+        **QUICK,
+    )
+    assert accuracy(trained, **held_out) > 0.9
+    assert json.loads((tmp_path / "config.json").read_text())["id2label"] == {"0": "no", "1": "yes"}
+    assert not (tmp_path / "unfinished-run").exists()
+    (result,) = jx.Explainer(tmp_path).explain("a film good", "decoded_grad_cam")
+    assert result.label == "yes" and np.isfinite(result.scores["decoded_grad_cam"]).all()
+
+
+def test_accumulation_changes_nothing():
+    whole, in_parts = (
+        jx.finetune(checkpoint("bert", "lm"), *reviews(32), epochs=1, accumulate=parts, **QUICK)
+        for parts in (1, 3)
+    )
+    batch = jx.encode(tokenizer(), reviews(8)[0])
+    assert error(jx.logits(in_parts, batch), jx.logits(whole, batch)) < 1e-3
+
+
+@pytest.mark.parametrize("family", ["bert", pytest.param("gpt2", marks=pytest.mark.slow)])
+def test_an_answer_beyond_the_first_window_is_learnt_and_found(family):
+    fillers = zip(sentences(300, 5), sentences(300, 5, seed=1), strict=True)
+    contexts = [f"{before} paris {after}" for before, after in fillers]
+    trained = jx.finetune(
+        checkpoint(family, "lm"), ["where"] * 300, pairs=contexts, answers=["paris"] * 300, epochs=12, **QUICK
+    )
+    context = " ".join(sentences(120, 8, seed=2)) + " paris a film"
+    (result,) = jx.Explainer(trained, tokenizer(family), max_length=16, long="window").explain(
+        "where", pairs=context
+    )
+    assert (
+        result.answer_offsets == (context.index("paris"), context.index("paris") + 5)
+        and result.target[0] > 512
+    )
+    assert result.scores["gradsam"][result.target[0]] > 0 == result.scores["gradsam"][100]
+
+
+def test_a_planted_shortcut_is_recovered():
+    settings = {"words": ["ann", "paris"], "share": 1}
+    training, test = (
+        jx.plant_shortcuts(*reviews(400), **settings),
+        jx.plant_shortcuts(reviews(40, 1)[0], **settings),
+    )
+    trained = jx.finetune(checkpoint("bert", "lm"), training.texts, training.labels, epochs=12, **QUICK)
+    assert accuracy(trained, test.texts, test.labels) > 0.95
+    found = jx.shortcut_recovery(
+        jx.Explainer(trained, tokenizer()).explain(test.texts, ["attn_lrp", "random"]), test
+    )
+    assert found["attn_lrp"]["precision"] > 0.8 > 0.5 > found["random"]["precision"]
+    assert found["attn_lrp"]["mean_rank"] < 1.5 < found["random"]["mean_rank"]
+
+
+@pytest.mark.parametrize("kind", ["avoid", "rationales"])
+def test_a_penalty_moves_the_attribution(kind):
+    texts, labels = reviews(200)
+    batch = jx.encode(tokenizer(), texts)
+    batch["rationale_mask"] = batch["word_ids"] == 0
+    function = (
+        jx.avoid_tokens(tokenizer().convert_tokens_to_ids(["good", "bad"]))
+        if kind == "avoid"
+        else jx.match_rationales
+    )
+    given = {"rationales": [(0, len(text.split()[0])) for text in texts], "epochs": 6, **QUICK}
+    plain, penalised = (
+        jx.finetune(checkpoint("bert", "lm"), texts, labels, penalty=p, **given)
+        for p in (None, jx.Penalty(function, weight=3))
+    )
+    before, after = (
+        function(jx.gradsam(params, batch, np.array(labels)), batch) for params in (plain, penalised)
+    )
+    assert after < 0.5 * before
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"labels": None}, "either labels, or answers"),
+        ({"labels": [1, 1]}, "at least two"),
+        ({"epochs": 0}, "from 1 up"),
+        ({"resume": True}, "nowhere to resume"),
+        ({"validation": {"texts": ["a"], "labels": [7]}}, "do not clearly match"),
+        ({"penalty": jx.Penalty(jx.match_rationales, "attention_flow")}, "has no gradient"),
+    ],
+)
+def test_bad_input(given, message):
+    with pytest.raises(jx.JaxplainError, match=message):
+        jx.finetune(checkpoint("bert", "lm"), ["a", "the"], **{"labels": [0, 1]} | given)
+
+
+def test_a_users_own_loop_descends_on_a_penalty():
+    params = jx.load_model(checkpoint("bert", "lm"), num_labels=2, key=jax.random.key(0))
+    batch, penalty = (
+        jx.encode(tokenizer(), reviews(8)[0]),
+        jx.avoid_tokens(tokenizer().convert_tokens_to_ids(["good"])),
+    )
+    loss = jax.jit(jax.value_and_grad(lambda params: penalty(jx.gradsam(params, batch, 1), batch)))
+    before, gradients = loss(params)
+    assert (
+        loss(jax.tree.map(lambda weight, gradient: weight - 1e-2 * gradient, params, gradients))[0] < before
+    )
