@@ -30,13 +30,14 @@ from bench.common import (
 from bench.synthetic import random_texts, write_random_bert
 from jaxplain.runtime.corpus import Corpus, gold_column
 from jaxplain.training.examples import Epochs, prepare
-from jaxplain.training.step import adamw, loss, make_step
+from jaxplain.training.step import adamw, loss, make_steps, stacked
 
 EIGHT_METHODS = (
     "gradsam", "attcat", "cat", "raw_attention", "attention_rollout", "attention_gradient",
     "attention_x_gradient", "generic_attention",
 )  # fmt: skip
 TEN_METHODS = (*EIGHT_METHODS, "gradient_x_input", "layer_grad_cam")
+PENALTY_STEPS = 3
 DTYPES = ("float32", "bfloat16")
 
 
@@ -203,7 +204,7 @@ def evaluation(setup, dtype="float32"):
 
 
 def penalty(setup):
-    """One AdamW step on cross-entropy, with dropout, plus the share of Grad-SAM on some tokens."""
+    """AdamW steps on cross-entropy, with dropout, plus the share of Grad-SAM on some tokens."""
     (texts, labels), explainer = setup.sentences(32), setup.explainer()
     pipeline, model = explainer._pipeline, explainer.params
     examples = prepare(
@@ -215,22 +216,23 @@ def penalty(setup):
     calm = model.configured(hidden_dropout=0.0, attention_dropout=0.0, head_dropout=0.0)
     value = float(jax.jit(loss, static_argnums=3)(calm, jax.tree.map(lambda x: x[0], batch), key, term, call))
     optimizer = adamw(1e-5, 1000, 0, 0.01, 1.0)
-    step, state = make_step(optimizer, term), [jax.tree.map(jax.numpy.copy, model), optimizer.init(model)]
+    step, state = make_steps(optimizer, term), [jax.tree.map(jax.numpy.copy, model), optimizer.init(model)]
 
     def ours():
-        *state[:], value = step(*state, batch, key, call)
+        *state[:], value = step(*state, stacked([batch]), key, 0, PENALTY_STEPS, call)
         return state, value
 
-    jobs, result = {"jaxplain": ours}, {"texts": len(texts), "first_step_seconds": seconds(ours)}
+    jobs, result = (
+        {"jaxplain": ours},
+        {"texts": len(texts), "steps": PENALTY_STEPS, "first_call_seconds": seconds(ours)},
+    )
     if setup.peers:
         first = setup.peer().penalty_step(texts, labels, avoided)(dropout=False)
         result["error_against_pytorch"] = _agreed(abs(first - value) / value, 1e-3)
-        peer = setup.peer(trial=lambda peer: peer.penalty_step(texts, labels, avoided)())
-        jobs["pytorch_tuned"], result["pytorch_batch_size"] = (
-            peer.penalty_step(texts, labels, avoided),
-            peer.batch_size,
-        )
-        jobs["pytorch_tuned"]()
+        peer = setup.peer(trial=lambda peer: peer.penalty_step(texts, labels, avoided)(), sizes=(8, 16))
+        their_step, result["pytorch_batch_size"] = peer.penalty_step(texts, labels, avoided), peer.batch_size
+        their_step()
+        jobs["pytorch_tuned"] = lambda: [their_step() for _ in range(PENALTY_STEPS)]
     times = interleaved(jobs, setup.rounds)
     return result | {
         "seconds": times,

@@ -119,7 +119,7 @@ def other_speeds():
             time,
             f"{ratios}; {speed['evaluation']['share_of_peak']:.0%} of peak",
         ),
-        ("`penalty`", "An AdamW step with the Grad-SAM penalty, 32 sentences", *against("penalty")),
+        ("`penalty`", "Three AdamW steps with the Grad-SAM penalty, 32 sentences", *against("penalty")),
         ("`decompx`", "One text of 512 tokens", "", f"{speed['decompx']['peak_gigabytes']:.1f} GB at peak"),
     ]
     return table(("Job", "What", "Time", "Result"), rows)

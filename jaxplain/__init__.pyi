@@ -1,5 +1,6 @@
 from .errors import JaxplainError as JaxplainError
 from .errors import JaxplainWarning as JaxplainWarning
+from .evaluation.checks import Planted as Planted
 from .evaluation.checks import plant_shortcuts as plant_shortcuts
 from .evaluation.checks import randomization_check as randomization_check
 from .evaluation.checks import shortcut_recovery as shortcut_recovery
@@ -67,11 +68,13 @@ from .metrics.probability import log_odds as log_odds
 from .metrics.probability import sufficiency as sufficiency
 from .metrics.word_lists import cross_dataset_correlation as cross_dataset_correlation
 from .metrics.word_lists import seed_robustness as seed_robustness
+from .models.heads import LMHead as LMHead
 from .models.loading import load_lm_head as load_lm_head
 from .models.loading import load_model as load_model
 from .models.running import logits as logits
 from .models.running import with_head as with_head
 from .models.saving import save_model as save_model
+from .models.transformer import Transformer as Transformer
 from .passes.intermediates import intermediates as intermediates
 from .passes.target import contrast as contrast
 from .results import Explanation as Explanation

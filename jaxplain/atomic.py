@@ -29,7 +29,7 @@ def cannot_write(path: str | Path, error: OSError) -> JaxplainError:
 
 def check_writable(path: str | Path) -> None:
     """Fail now, not after the work, if `path` cannot be written."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.is_dir():
         raise JaxplainError(f"{path} is a folder. Name a file to write.")
     scratch = _scratch_beside(path.resolve())
@@ -44,7 +44,7 @@ def check_writable(path: str | Path) -> None:
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces `path` if the block ends well."""
     check_writable(path)
-    final = Path(path).resolve()
+    final = Path(path).expanduser().resolve()
     scratch = _scratch_beside(final)
     try:
         yield scratch

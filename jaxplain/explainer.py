@@ -79,9 +79,7 @@ class Explainer:
         if dtype and (dtype == "float64") != (config.dtype == "float64"):
             raise JaxplainError(f"The model is in {config.dtype}. For {dtype}, pass it to load_model.")
         if max_length and max_length > config.max_length:
-            raise JaxplainError(
-                f"The model takes {config.max_length} tokens. Lower max_length, or use long='window'."
-            )
+            raise JaxplainError(f"The model takes {config.max_length} tokens at a time. Lower max_length.")
         self.tokenizer = load_tokenizer(config.name, revision=revision) if tokenizer is None else tokenizer
         encoder = encoder_for(self.tokenizer)
         special_ids = special_ids_of(self.tokenizer, config.is_decoder) | dict(config.special_ids)
@@ -109,8 +107,8 @@ class Explainer:
     ) -> Explanations:
         """One explanation a text, in order.
 
-        `target` is a class, by index or name; one for each text; or a function of the logits. Gold `labels`
-        are only recorded. Finished chunks are saved in the folder `checkpoint`, and `resume` goes on from them.
+        `target` is a class, by index or name; one for each text; "gold"; or a function of the logits. Gold `labels`
+        are recorded. Finished chunks are saved in the folder `checkpoint`, and `resume` goes on from them.
         """
         given = {"pairs": pairs, "target": target, "labels": labels, "label_map": label_map}
         return Explanations(
@@ -174,13 +172,14 @@ class Explainer:
         text. `scores` brings attributions made elsewhere, as `{name: one array a text}`, one score a token.
         """
         config = self.params.config
-        calls = (self._calls(methods, seed) if methods or not scores else {}) | self._calls("random", seed)
+        brought = named_columns(scores)
+        calls = (self._calls(methods, seed) if methods or not brought else {}) | self._calls("random", seed)
         columns = {
             "gold": gold_column(labels, label_map, config),
             "answers": answers,
             "rationales": rationales,
         }
-        corpus = Corpus(texts, target, config, pair=pairs, scores=named_columns(scores), **columns)
+        corpus = Corpus(texts, target, config, pair=pairs, scores=brought, **columns)
         if taken := calls.keys() & set(scores or ()):
             raise JaxplainError(f"{min(taken)!r} names both a method and given scores. Rename the scores.")
         evaluator = Evaluator(self._pipeline, corpus, calls, metrics, seed, _texts_in)

@@ -87,13 +87,20 @@ class Explanations(Sequence[Explanation]):
         """One row for each text, method and word, or with `unit="token"` each token."""
         return explanations_frame(self, unit)
 
-    def vocabulary_scores(self, method: str, *, min_count: int = 5, min_length: int = 10) -> dict[str, float]:
+    def vocabulary_scores(
+        self, method: str, *, min_count: int = 5, min_length: int = 10, punctuation: bool = True
+    ) -> dict[str, float]:
         """Each token's mean of |s| / max|s|, highest first, over the texts of at least `min_length` tokens."""
         scored = [item for item in self if item.scores]
         for item in scored:
             check_choice("method", method, item.scores)
         texts = ((e.tokens, over_layers(e.scores[method]), np.array(e.sequence_ids) >= 0) for e in scored)
-        return mean_by_token(texts, min_count, min_length)
+        means = mean_by_token(texts, min_count, min_length)
+        return {
+            token: mean
+            for token, mean in means.items()
+            if punctuation or any(map(str.isalnum, token.lstrip("Ġ")))
+        }
 
 
 class Report(ReportRecord):

@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -141,8 +141,10 @@ def finetune(
     match_rationales: Annotated[
         bool, o.option("Keep attribution on the input's rationales.", "--match-rationales")
     ] = False,
-    penalty_method: Annotated[str, o.option("The method whose scores are penalised.")] = "gradsam",
-    penalty_weight: Annotated[float, o.option("Of the penalty in the loss.")] = 1.0,
+    penalty_method: Annotated[
+        str | None, o.option("Whose scores are penalised.", show_default="gradsam")
+    ] = None,
+    penalty_weight: Annotated[float | None, o.option("Of the penalty in the loss.", show_default="1")] = None,
     max_length: o.MaxLength = None,
     dtype: o.Dtype = "float32",
     seed: o.Seed = 0,
@@ -177,6 +179,16 @@ def heads(
     ] = 0.8,
     xi_synt: Annotated[float, o.option("The lead over a fixed distance that makes a head syntactic.")] = 0.1,
     include_self: Annotated[bool, o.option("Whether offset 0 counts.")] = True,
+    only: Annotated[
+        Literal["positional", "syntactic"] | None, o.option("Keep one kind of head.", panel="Ablations")
+    ] = None,
+    shuffle: Annotated[
+        bool, o.option("Keep as many heads, at random.", "--random", panel="Ablations")
+    ] = False,
+    corrupt: Annotated[
+        float, o.option("Let this share of the masked heads back in.", panel="Ablations", min=0, max=1)
+    ] = 0,
+    seed: o.Seed = 0,
     spacy_model: Annotated[str, o.option("The pipeline that parses texts.")] = "en_core_web_sm",
     limit: o.Limit = None,
     quiet: o.Quiet = False,

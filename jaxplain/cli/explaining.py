@@ -102,7 +102,7 @@ def explain(given: SimpleNamespace) -> None:
     config = explainer.params.config
     examples = typed or read_input(given, wants_pair=config.answers_questions)
     texts = Column(examples, "text", given.limit)
-    gold = _gold(given, examples, config, needed=False)
+    gold = _gold(given, examples, config, needed=given.target == "gold")
     results = explainer.iter_explain(texts, pairs=column(examples, "pair", given.limit), **gold, **arguments)
     if not shows:
         deque(results, maxlen=0)
@@ -125,7 +125,7 @@ def evaluate(given: SimpleNamespace) -> None:
         raise JaxplainError(
             "None of these metrics has a curve to plot. Choose another --output, such as a .json file."
         )
-    needed = {measure.gold_column for measure in measures}
+    needed = {measure.gold_column for measure in measures} | ({"gold"} if given.target == "gold" else set())
     examples = read_input(
         given, wants_pair=config.answers_questions, wants_label=bool(needed & {"gold", "answers"})
     )

@@ -35,7 +35,7 @@ Methods = Annotated[
 ]
 Dtype = Annotated[Literal["float32", "bfloat16", "float64"], option("The inputs of matrix products.")]
 Target = Annotated[
-    str | None, option("The class to explain, by name or number.", show_default="the prediction")
+    str | None, option("The class to explain, by name or number, or gold.", show_default="the prediction")
 ]
 Seed = Annotated[int, option("For everything random.", min=0)]
 MaxLength = Annotated[int | None, option("In tokens.", min=1, show_default="the model's limit")]

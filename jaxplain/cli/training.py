@@ -32,21 +32,18 @@ def _data(examples: Any, limit: int | None) -> dict[str, Any]:
 
 
 def _penalty(given: SimpleNamespace) -> Penalty | None:
-    if given.avoid and given.match_rationales:
-        raise JaxplainError(
-            "--avoid and --match-rationales are two penalties. Choose one, or join them in Python."
-        )
-    if given.avoid:
-        # Byte-level tokenizers spell a word differently after a space.
-        spellings = [space + word for word in given.avoid for space in ("", " ")]
-        ids = load_tokenizer(given.model)(spellings, add_special_tokens=False)["input_ids"]
-        function = avoid_tokens(sorted({index for own in ids for index in own}))
-        return Penalty(function, given.penalty_method, given.penalty_weight)
-    return (
-        Penalty(match_rationales, given.penalty_method, given.penalty_weight)
-        if given.match_rationales
-        else None
-    )
+    settings = {"method": given.penalty_method, "weight": given.penalty_weight}
+    settings = {name: value for name, value in settings.items() if value is not None}
+    if bool(given.avoid) == given.match_rationales:
+        if settings or given.avoid:
+            raise JaxplainError("A penalty is either --avoid or --match-rationales. Give exactly one.")
+        return None
+    if given.match_rationales:
+        return Penalty(match_rationales, **settings)
+    # Byte-level tokenizers spell a word differently after a space.
+    spellings = [space + word for word in given.avoid for space in ("", " ")]
+    ids = load_tokenizer(given.model)(spellings, add_special_tokens=False)["input_ids"]
+    return Penalty(avoid_tokens(sorted({index for own in ids for index in own})), **settings)
 
 
 def finetune(given: SimpleNamespace) -> None:
@@ -88,6 +85,9 @@ def heads(given: SimpleNamespace) -> None:
         corpus,
         **{name: getattr(given, name) for name in ("xi_pos", "xi_synt", "include_self", "spacy_model")},
     )
+    mask = mask.only(given.only) if given.only else mask
+    mask = mask.random(given.seed) if given.shuffle else mask
+    mask = mask.corrupted(given.corrupt, given.seed) if given.corrupt else mask
     mask.save(output)
     print("block  heads (P positional, S syntactic, B both)")
     for block, kinds in enumerate(mask.positional + 2 * mask.syntactic):

@@ -1,5 +1,6 @@
 """Two checks whose right answer is known: planted shortcuts, and randomised weights."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -66,15 +67,19 @@ def plant_shortcuts(
             "Give a context word with rule='context' and with no other, and a share from 0 to 1."
         )
     every = [*words, *([context] if context else [])]
-    if used := {word.casefold() for word in every} & {
-        word for text in texts for word in text.casefold().split()
-    }:
-        raise JaxplainError(f"The texts already hold {min(used)!r}. Plant words that they lack.")
+    if used := re.search(
+        rf"(?<!\w)({'|'.join(map(re.escape, every))})(?!\w)", "\n".join(texts), re.IGNORECASE
+    ):
+        raise JaxplainError(f"The texts already hold {used[0].lower()!r}. Plant words that they lack.")
 
     rows: list[tuple[str, int, tuple[Span, ...]]] = []
     if labels is not None:
         if len(gold := list(labels)) != len(texts):
             raise JaxplainError(f"There are {len(texts)} texts and {len(gold)} labels. Give one a text.")
+        if odd := [label for label in gold if label not in range(len(words))]:
+            raise JaxplainError(
+                f"The label {odd[0]!r} has no word. Give class indices from 0 to {len(words) - 1}."
+            )
         for text, label in zip(texts, gold, strict=True):
             lone = rule != "single" and generator.random() < _LONE_SHARE
             rows.append(

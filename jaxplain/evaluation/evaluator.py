@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from jaxplain.errors import JaxplainError
-from jaxplain.evaluation.gold import answer_tokens, rationale_size, rationale_words
+from jaxplain.evaluation.gold import answer_tokens, rationale_words
 from jaxplain.methods.registry import Call
 from jaxplain.metrics.agreement import rival_classes
-from jaxplain.metrics.plausibility import usual_size
+from jaxplain.metrics.plausibility import covered, usual_size
 from jaxplain.metrics.registry import Measure, Measured, MetricSpecs, Setting, Trial, read_metrics
 from jaxplain.runtime.corpus import Corpus, Item
 from jaxplain.runtime.oracle import Oracle, alone
@@ -69,13 +69,16 @@ class Evaluator:
             metric, options = measure.metric, measure.options
             if (column := measure.gold_column) and not corpus.has(column):
                 raise JaxplainError(f"{key} needs {_REMEDIES[column]}.")
+            if measure.setting.explains != "target" and corpus.describe_target() not in (None, "gold"):
+                raise JaxplainError(
+                    f"{key} explains the {measure.setting.explains} class. Leave out the target."
+                )
             if measure.setting.explains == "gold" and len(self._config.labels) == 1:
                 raise JaxplainError(
                     f"{key} explains the gold class, and the model has one output. Drop the preset."
                 )
             if metric.needs == "rationales" and options.get("k", 0) is None:
-                marked = (item for item in corpus.replayable() if item.rationales is not None)
-                k = usual_size([rationale_size(item.text, item.rationales or ()) for item in marked])
+                k = usual_size(list(self._rationale_sizes(corpus)))
                 self.measures[key] = replace(measure, settings=tuple((options | {"k": k}).items()))
             if metric.needs == "rarity":
                 given = options["corpus"]
@@ -83,6 +86,13 @@ class Evaluator:
                 self.rarities[key] = token_rarity(pipeline.encoder, read_texts(given) if is_path else given)
                 name = str(given) if is_path else "wordfreq" if given is None else "given texts"
                 self.measures[key] = replace(measure, settings=tuple((options | {"corpus": name}).items()))
+
+    def _rationale_sizes(self, corpus: Corpus) -> Iterator[int]:
+        """In words, of as much as the model reads."""
+        for item in corpus.replayable():
+            if item.rationales is not None and isinstance(text := self._pipeline.encode([item])[0], Encoded):
+                words, spans = rationale_words(item, text)
+                yield int(covered(spans, len(words)).sum())
 
     def observe(self, items: list[Item]) -> list[Observed]:
         encoded = self._pipeline.encode(items)

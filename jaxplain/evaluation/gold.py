@@ -1,12 +1,10 @@
 """Gold answers and rationales, from spans of characters to a text's tokens and words."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Int
 
-from jaxplain.records import Span
 from jaxplain.runtime.corpus import Item
 from jaxplain.text.encoding import Encoded
 
@@ -24,12 +22,6 @@ def answer_tokens(item: Item, text: Encoded) -> Int[np.ndarray, " 2"]:
 def _word_spans(text: str) -> Int[np.ndarray, "words 2"]:
     """Rationale data sets count words between white space, whatever the tokenizer does."""
     return np.array([match.span() for match in re.finditer(r"\S+", text)], int).reshape(-1, 2)
-
-
-def rationale_size(text: str, rationales: Iterable[Span]) -> int:
-    words = _word_spans(text)
-    inside = [(words[:, 0] < end) & (words[:, 1] > start) for start, end in rationales]
-    return int(np.any(inside, 0).sum())
 
 
 def rationale_words(item: Item, text: Encoded) -> tuple[Int[np.ndarray, " N"], Int[np.ndarray, "G 2"]]:

@@ -80,7 +80,7 @@ def scores_on(call: Call, run: Run) -> Float[Array, " T"]:
         batch["attention_mask"] = run.row.real[None]
         scores = call_padded(call, run.model, batch, run.target.function or run.target.index)[0]
     else:
-        scores = scores_of(call.method, run, {k: v for k, v in call.options.items() if k != "explain"})
+        scores = scores_of(call.method, run, call.options)
     if scores.ndim != 1:
         raise JaxplainError(
             f"{call.method.name} gives scores for each layer here. Choose one layer, or their sum."

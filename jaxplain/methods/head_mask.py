@@ -1,15 +1,15 @@
 """Which attention heads Mask-LRP keeps, and the file that stores it."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxplain.atomic import replacing
-from jaxplain.errors import JaxplainError, check_format_version, warn
+from jaxplain.errors import JaxplainError, check_choice, check_format_version, warn
 from jaxplain.models.batch import as_array, is_traced
 from jaxplain.models.config import Config
 
@@ -18,7 +18,7 @@ FORMAT = 1
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HeadMask:
-    """As an array, the 0/1 union of its two kinds. Pass `.positional` or `.syntactic` for one kind alone."""
+    """As an array, the 0/1 union of its two kinds."""
 
     model: str
     positional: Bool[np.ndarray, "L H"]
@@ -30,19 +30,38 @@ class HeadMask:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Float[np.ndarray, "L H"]:
         return (self.positional | self.syntactic).astype(dtype or np.float32)
 
-    def random(self, seed: int = 0) -> Float[np.ndarray, "L H"]:
-        """As many heads, placed at random."""
-        mask = np.asarray(self)
-        return np.random.default_rng(seed).permutation(mask.ravel()).reshape(mask.shape)
+    def only(self, kind: Literal["positional", "syntactic"]) -> "HeadMask":
+        check_choice("kind of head", kind, ("positional", "syntactic"))
+        return self._ablated(
+            f"only {kind}", self.positional * (kind == "positional"), self.syntactic * (kind == "syntactic")
+        )
 
-    def corrupted(self, rate: float, seed: int = 0) -> Float[np.ndarray, "L H"]:
-        """With this share of the masked heads let back in, at random."""
+    def random(self, seed: int = 0) -> "HeadMask":
+        """As many heads, placed at random."""
+        places = np.random.default_rng(seed).permutation(self.positional.size).reshape(self.positional.shape)
+        return self._ablated(
+            f"random, seed {seed}", self.positional.flat[places], self.syntactic.flat[places]
+        )
+
+    def corrupted(self, rate: float, seed: int = 0) -> "HeadMask":
+        """With this share of the masked heads let back in, at random. They count as both kinds."""
         if not 0 <= rate <= 1:
             raise JaxplainError(f"The corruption rate is {rate}. Give 0 to 1.")
-        mask = np.asarray(self)
-        masked = np.random.default_rng(seed).permutation(np.flatnonzero(mask == 0))
-        mask.flat[masked[: int(round(rate * len(masked), 9))]] = 1  # 0.7 * 10 must count as 7
-        return mask
+        masked = np.random.default_rng(seed).permutation(np.flatnonzero(np.asarray(self) == 0))
+        added = np.zeros_like(self.positional)
+        added.flat[masked[: int(round(rate * len(masked), 9))]] = True  # 0.7 * 10 must count as 7
+        return self._ablated(
+            f"corrupted at {rate}, seed {seed}", self.positional | added, self.syntactic | added
+        )
+
+    def _ablated(self, how: str, positional: np.ndarray, syntactic: np.ndarray) -> "HeadMask":
+        ablations = [*self.statistics.get("ablations", ()), how]
+        return replace(
+            self,
+            positional=positional,
+            syntactic=syntactic,
+            statistics=self.statistics | {"ablations": ablations},
+        )
 
     def save(self, path: str | Path) -> None:
         content = {

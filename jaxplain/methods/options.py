@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
@@ -61,7 +61,7 @@ def checked(
     for name, value in options.items():
         check_choice(f"option of {owner}:", name, known)
         annotation = known[name].annotation
-        if typed and not (_wanted(annotation, value) is None and _is_plain(annotation)):
+        if typed and not _takes_as_written(annotation, value):
             value = from_text(value)
         if wanted := _wanted(annotation, value):
             raise JaxplainError(f"The option {name} of {owner} is {value!r}. Give {wanted}.")
@@ -69,8 +69,32 @@ def checked(
     return result
 
 
-def _is_plain(annotation: Any) -> bool:
-    return annotation is str or get_origin(annotation) is Literal
+def _takes_as_written(annotation: Any, text: str) -> bool:
+    if get_origin(annotation) in (Union, UnionType):
+        return any(_takes_as_written(part, text) for part in get_args(annotation))
+    return annotation is str or (get_origin(annotation) is Literal and text in get_args(annotation))
+
+
+def _key_of(spec: Any) -> str:
+    if isinstance(spec, partial):
+        plain = [f"{name}={value}" for name, value in spec.keywords.items() if isinstance(value, str | Real)]
+        return ":".join(filter(None, [_key_of(spec.func), ",".join(plain)]))
+    return getattr(spec, "__name__", str(spec))
+
+
+def keyed(specs: Any, what: str) -> dict[str, tuple[Any, Mapping[str, Any]]]:
+    """Each of some methods or metrics with its options, under its key in results."""
+    if not isinstance(specs, Mapping):
+        listed, specs = [specs] if isinstance(specs, str) or callable(specs) else list(specs), {}
+        for spec in listed:
+            if specs.setdefault(_key_of(spec), spec) != spec:
+                raise JaxplainError(f"Two {what}s are both named {_key_of(spec)}. Name them apart in a dict.")
+    if not specs:
+        raise JaxplainError(f"No {what} was named. Name at least one; `jaxplain methods` lists them.")
+    pairs = {key: spec if isinstance(spec, tuple) else (spec, {}) for key, spec in specs.items()}
+    if odd := [key for key, pair in pairs.items() if len(pair) != 2 or not isinstance(pair[1], Mapping)]:
+        raise JaxplainError(f"Cannot read the {what} {odd[0]!r}. Give ({what}, {{option: value}}).")
+    return pairs
 
 
 def _wanted(annotation: Any, value: Any) -> str | None:

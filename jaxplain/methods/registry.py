@@ -13,7 +13,7 @@ import jax
 
 from jaxplain.errors import JaxplainError, check_choice
 from jaxplain.methods.head_mask import head_mask_array
-from jaxplain.methods.options import checked, from_text, keyword_options, parse_spec
+from jaxplain.methods.options import checked, from_text, keyed, keyword_options, parse_spec
 from jaxplain.models.batch import is_traced
 from jaxplain.models.config import Config
 from jaxplain.models.heads import LMHead
@@ -112,7 +112,7 @@ class Call:
     @property
     def chain(self) -> list["Call"]:
         """This call, and those that it makes."""
-        return [self, *(self.arrays["base"].chain if "base" in self.arrays else ())]
+        return [self, *(base.chain if isinstance(base := self.arrays.get("base"), Call) else ())]
 
     @property
     def compiled(self) -> bool:
@@ -123,10 +123,20 @@ class Call:
     def packs(self) -> bool:
         return all(call.compiled and call.method.packs(call.options) for call in self.chain)
 
+    @property
+    def variants(self) -> int:
+        """How many changed copies of a row it can run side by side."""
+        counts = [
+            self.options.get(name, p.default)
+            for name, p in self.method.options.items()
+            if name in ("steps", "samples")
+        ]
+        return self.chain[-1].variants if len(self.chain) > 1 else max(counts, default=1)
+
     def with_default(self, name: str, make: Callable[[], Any]) -> "Call":
         """With an array option filled in wherever it is wanted and was not given."""
         arrays = dict(self.arrays)
-        if "base" in arrays:
+        if isinstance(arrays.get("base"), Call):
             arrays["base"] = arrays["base"].with_default(name, make)
         if name in self.method.options and name not in self.options:
             arrays[name] = make()
@@ -164,6 +174,10 @@ def _array_option(name: str, value: Any, config: Config) -> Any:
         # A comma would end the outer option, so a base's own options are joined by semicolons.
         spec = value.replace(";", ",") if isinstance(value, str) else value
         base = value if isinstance(value, Call) else read_method(spec, {}, config)
+        if "explain" in base.options:
+            raise JaxplainError(
+                "A base explains what the outer method does. Give the option explain to that one."
+            )
         if base.method.searches:
             raise JaxplainError(f"{base.method.name} is a search of its own. Choose another base.")
         return base
@@ -185,15 +199,7 @@ def _array_option(name: str, value: Any, config: Config) -> Any:
 
 def read_methods(specs: MethodSpecs, config: Config) -> dict[str, Call]:
     """From strings, or from `{name: (method, options)}`, where a method is a string or a function."""
-    if not isinstance(specs, Mapping):
-        listed = [specs] if isinstance(specs, str) or callable(specs) else list(specs)
-        specs = {getattr(spec, "__name__", str(spec)): spec for spec in listed}
-    if not specs:
-        raise JaxplainError("No method was named. Name at least one, such as 'gradsam'.")
-    return {
-        key: read_method(*(spec if isinstance(spec, tuple) else (spec, {})), config)  # type: ignore[call-arg]
-        for key, spec in specs.items()
-    }
+    return {key: read_method(*spec, config) for key, spec in keyed(specs, "method").items()}
 
 
 def read_method(spec: Any, options: Mapping[str, Any], config: Config) -> Call:
@@ -201,7 +207,10 @@ def read_method(spec: Any, options: Mapping[str, Any], config: Config) -> Call:
         return read_method(spec.func, {**spec.keywords, **options}, config)
     if callable(spec):
         own = Method(name=getattr(spec, "__name__", "method"), formula=spec, padded=True)
-        return bind(getattr(spec, "method", own), options, config)
+        # functools.wraps copies attributes, so a wrapper around one of ours has a `method` too.
+        ours = getattr(spec, "method", None)
+        is_ours = isinstance(ours, Method) and getattr(spec, "__wrapped__", None) is ours.formula
+        return bind(ours if ours and is_ours else own, options, config)
     if not isinstance(spec, str):
         raise JaxplainError(f"{spec!r} is not a method. Give a name, such as 'gradsam', or a function.")
     name, typed = parse_spec(spec)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxplain.errors import JaxplainError
 from jaxplain.methods.options import Count, Index, Share
 from jaxplain.metrics.calling import metric
 from jaxplain.metrics.registry import Curve, Measured, Options, Setting, Trial
@@ -77,7 +78,7 @@ def accuracy_drop(
 @metric(
     higher_is_better=False,
     curve=lambda o: Curve(np.arange(1, o["steps"] + 1), f"{o['unit']}s removed", "accuracy"),
-    setting=lambda options: Setting("last" if options["explain"] == "last" else "target"),
+    setting=lambda options: Setting("last" if options["last_class"] else "target"),
     **_CORPUS,
 )
 def deletion_curve(
@@ -88,12 +89,14 @@ def deletion_curve(
     unit: Unit = "token",
     min_length: Index = 10,
     include_special: bool = False,
-    explain: Literal["target", "last"] = "target",
+    last_class: bool = False,
 ) -> Asking[Measured]:
     """The mean accuracy on correctly classified texts as the top 1, 2, ... tokens are removed.
 
-    Wu and Ong's code has `include_special=True` and, in an evaluation, `explain="last"` for the last class.
+    Wu and Ong's code has `include_special=True` and, in an evaluation, explains the `last_class`.
     """
+    if include_special and unit == "word":
+        raise JaxplainError("Special tokens are no words. Leave out include_special or unit=word.")
     row = trial.row
     ranking = ranked(row, trial.scores, unit, among=row.real if include_special else None)
     long_enough = (row.real.sum() >= min_length) & (ranking.size > 0)

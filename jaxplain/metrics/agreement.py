@@ -89,13 +89,11 @@ def _with_answers(
     params: Transformer,
     batch: Batch,
     scores: Float[Array, "B T"],
-    target: TargetLike = None,
-    *,
     answers: Any = None,
     **options: Any,
 ) -> Float[Array, " B"]:
     *count, width = token_shape(batch)
-    spans = as_array("answers", target if answers is None else answers)
+    spans = as_array("answers", answers)
     is_spans = spans.shape == (*count, 2) and jnp.issubdtype(spans.dtype, jnp.integer)
     if not is_spans or not (
         is_traced(spans) or ((spans[..., 0] <= spans[..., 1]) & (spans[..., 1] < width)).all()

@@ -127,7 +127,10 @@ _ORDERED: dict[str, Any] = {"settle": _settle_ordered, "on_host": lambda options
 
 def _area(trial: Trial, best_first: bool, options: Options) -> Asking[Measured]:
     xp, removal = trial.xp, options["removal"]
-    ranking = ranked(trial.row, trial.scores, options["unit"])
+    row = trial.row
+    # ERASER keeps the query, which is the second text.
+    among = row.candidates & (row.require("sequence_ids") == 0) if options["preset"] else None
+    ranking = ranked(row, trial.scores, options["unit"], among)
     size = ranking.size
     if options["preset"]:
         counts = xp.asarray(-(-_ERASER_PERCENTS * size // 100))
@@ -154,7 +157,8 @@ def comprehensiveness(
     width: Count = 5,
 ) -> Asking[Measured]:
     """The mean fall in the target's probability as words are removed one by one, the best first. ERASER's
-    preset removes the top 1, 5, 10, 20 and 50%. Normalised, 0 and 1 are the least and greatest over all orders.
+    preset removes the first text's top 1, 5, 10, 20 and 50%.
+    Normalised, 0 and 1 are the least and greatest over all orders.
 
     `normalize=True` runs on the host. Its limits are exact up to 10 units, and else from a beam of this `width`.
     """
@@ -172,7 +176,8 @@ def sufficiency(
     width: Count = 5,
 ) -> Asking[Measured]:
     """The mean fall in the target's probability as words are removed one by one, the worst first. ERASER's
-    preset keeps the top 1, 5, 10, 20 and 50%. Normalised, 0 and 1 are the least and greatest over all orders.
+    preset keeps the first text's top 1, 5, 10, 20 and 50%.
+    Normalised, 0 and 1 are the least and greatest over all orders.
 
     `normalize=True` runs on the host. Its limits are exact up to 10 units, and else from a beam of this `width`.
     """

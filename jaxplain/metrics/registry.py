@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxplain.errors import JaxplainError, check_choice
-from jaxplain.methods.options import checked, keyword_options, parse_spec
+from jaxplain.methods.options import checked, keyed, keyword_options, parse_spec
 from jaxplain.models.config import Config
 from jaxplain.passes.arrays import Array, namespace
 from jaxplain.passes.subject import Asking, Subject
@@ -148,20 +148,16 @@ def bind(metric: Metric, options: Options, config: Config, typed: bool = False) 
 
 def read_metrics(specs: MetricSpecs, config: Config) -> dict[str, Measure]:
     """From strings, or from `{name: (metric, options)}`."""
-    if not isinstance(specs, Mapping):
-        listed = [specs] if isinstance(specs, str) or callable(specs) else list(specs)
-        specs = {getattr(spec, "__name__", str(spec)): spec for spec in listed}
-    if not specs:
-        raise JaxplainError("No metric was named. Name at least one, such as 'aopc'.")
-    return {
-        key: _read_metric(*(spec if isinstance(spec, tuple) else (spec, {})), config)  # type: ignore[call-arg]
-        for key, spec in specs.items()
-    }
+    return {key: _read_metric(*spec, config) for key, spec in keyed(specs, "metric").items()}
 
 
 def _read_metric(spec: Any, options: Options, config: Config) -> Measure:
     if isinstance(spec, partial):
         return _read_metric(spec.func, {**spec.keywords, **options}, config)
+    if callable(spec) and not getattr(spec, "__module__", "").startswith("jaxplain."):
+        raise JaxplainError(
+            "An evaluation runs only built-in metrics. Apply your own to the results of explain."
+        )
     name, typed = parse_spec(str(getattr(spec, "__name__", spec)))
     if name in ("vocabulary_scores", "seed_robustness", "cross_dataset_correlation"):
         raise JaxplainError(

@@ -40,7 +40,7 @@ def cross_dataset_correlation(vocabularies: Mapping[str, Mapping[Any, float]]) -
     common = [token for token in first if all(token in other for other in others)]
     if len(common) < 2:
         raise JaxplainError(
-            f"The lists have {len(common)} tokens in common. Use more texts, or a lower min_count."
+            f"The lists have {len(common)} tokens in common. Make all in the same way, from more texts."
         )
     with np.errstate(invalid="ignore"):  # a constant list has no correlation
         matrix = np.corrcoef([[own[token] for token in common] for own in vocabularies.values()])

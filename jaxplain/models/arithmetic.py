@@ -86,7 +86,6 @@ def _bfloat16_product(a: Array, b: Array) -> Array:
 
 def _bfloat16_backward(inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array | None]:
     a, b = inputs
-    # Rounded before it is transposed, the kernel is not copied.
     to_a = _bfloat16_product(cotangent, b.astype(jnp.bfloat16).mT)
     if b.ndim == 2:
         return to_a + _weight_path(cotangent, b.mT), None
@@ -94,6 +93,20 @@ def _bfloat16_backward(inputs: tuple[Array, Array], cotangent: Array) -> tuple[A
 
 
 _bfloat16_product.defvjp(lambda a, b: (_bfloat16_product(a, b), (a, b)), _bfloat16_backward)
+
+
+@jax.custom_vjp
+def frozen_product(
+    x: Float[Array, "m k"], kernel: Float[Array, "k n"], transposed: Float[Array, "n k"]
+) -> Array:
+    """In bfloat16, by a kernel that is already rounded and laid out for each direction, and is not trained."""
+    return _rounded_product(x, kernel, jnp.float32)
+
+
+frozen_product.defvjp(
+    lambda x, kernel, transposed: (frozen_product(x, kernel, transposed), (transposed, kernel)),
+    lambda kernels, cotangent: (frozen_product(cotangent, *kernels), None, None),
+)
 
 
 @jax.custom_jvp

@@ -11,7 +11,8 @@ class Linear(nnx.Module):
     def __init__(self, kernel: Float[Array, "in out"], bias: Float[Array, " out"] | None) -> None:
         self.kernel = nnx.Param(kernel)
         self.bias = None if bias is None else nnx.Param(bias)
-        self.rounded: Float[Array, "in out"] | None = nnx.data(None)  # a bfloat16 copy, for running only
+        # In bfloat16, the kernel and its transpose. Only the runtime's own copy of a model has them.
+        self.rounded: tuple[Float[Array, "in out"], Float[Array, "out in"]] | None = nnx.data(None)
 
     @property
     def arrays(self) -> tuple[Float[Array, "in out"], Float[Array, " out"]]:

@@ -64,9 +64,10 @@ class Row(NamedTuple):
 
     def visible(self, causal: bool) -> Bool[Array, "T T"]:
         """Which keys each query attends to. One that would see nothing sees itself."""
-        itself = jnp.eye(self.width, dtype=bool)
+        # XLA merges equal forward passes, such as those under two rule sets, unless they hold an eye or a tril.
+        itself = (self.segments[:, None] == self.segments) & (self.positions[:, None] == self.positions)
         visible = self.same_text & self.key_mask
-        visible = jnp.tril(visible) if causal else visible
+        visible = visible & (self.positions[:, None] >= self.positions) if causal else visible
         return visible | (itself & ~visible.any(-1, keepdims=True))
 
     def total(self, values: Shaped[Array, " T"]) -> Shaped[Array, " T"]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxplain.models.arithmetic import Activation, product, softmax, standardised
+from jaxplain.models.arithmetic import Activation, frozen_product, product, softmax, standardised
 from jaxplain.models.config import Config
 from jaxplain.models.layers import Linear, Norm
 
@@ -31,7 +31,7 @@ class Rules:
     def linear(self, layer: Linear, x: Float[Array, "n in"]) -> Float[Array, "n out"]:
         kernel, bias = layer.arrays
         if self.config.dtype == "bfloat16" and layer.rounded is not None:
-            kernel = layer.rounded
+            return frozen_product(x, *layer.rounded) + bias
         return product(x, kernel, self.config.dtype) + bias
 
     def matmul(self, a: Float[Array, "H m k"], b: Float[Array, "H k n"]) -> Float[Array, "H m n"]:

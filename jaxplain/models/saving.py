@@ -20,7 +20,7 @@ def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -
     """Write config.json and model.safetensors, and the tokenizer's files if one is given."""
     if isinstance(params.head, CustomHead):
         raise JaxplainError("The Hugging Face layout has no place for a custom head. Save it with Orbax.")
-    config, folder = params.config, Path(folder)
+    config, folder = params.config, Path(folder).expanduser()
     tied = isinstance(params.head, LMHead) and params.head.decoder is None
     groups: list[Any] = [(params, body_parts(config)), (params.head, head_parts(config, tied))]
     groups += [(block, block_parts(config, layer)) for layer, block in enumerate(params.blocks)]

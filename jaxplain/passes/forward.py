@@ -17,7 +17,7 @@ class Tensors(NamedTuple):
 
     words: Float[Array, "T D"]
     hidden: list[Float[Array, "T D"]]  # L + 1; when pruned, the last is zero away from the readout
-    attention: list[Float[Array, "H T T"]]  # L; zero between texts
+    attention: list[Float[Array, "H T T"]]  # L; zero between texts, and between a text and padding
     values: list[Float[Array, "H T d"]]  # L
 
 
@@ -39,7 +39,8 @@ class Forward:
 
     def backward(self, seed: Float[Array, "T_or_S C"]) -> Tensors:
         """What `seed`, placed on the logits, sends to every tensor. The compiler drops what goes unread."""
-        return self._gather(*self._pull_back(seed))
+        sent, same_text = self._gather(*self._pull_back(seed)), self._row.same_text
+        return sent._replace(attention=[jnp.where(same_text, own, 0) for own in sent.attention])
 
     def _probes(self, model: Transformer, like: Array) -> dict[Site, Array]:
         config, (tokens, width) = model.config, like.shape
@@ -54,13 +55,13 @@ class Forward:
         return {site: jnp.zeros_like(like, shape=shape) for site, shape in shapes.items()}
 
     def _gather(self, words: Array, at: dict[Site, Array]) -> Tensors:
-        row, blocks, same_text = self._row, range(self._layers), self._row.same_text
+        row, blocks = self._row, range(self._layers)
         last = at["hidden", self._layers]
         if self._pruned:
             last = jnp.where(row.indicator(row.readout)[:, None], row.per_token(last), 0)
         return Tensors(
             words,
             [at["hidden", layer] for layer in blocks] + [last],
-            [jnp.where(same_text, at["attention", layer], 0) for layer in blocks],
+            [at["attention", layer] for layer in blocks],
             [at["values", layer] for layer in blocks],
         )

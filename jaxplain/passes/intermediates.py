@@ -44,7 +44,8 @@ def intermediates(
 @partial(jax.vmap, in_axes=(None, 0, 0))
 def _intermediates(model: Transformer, row: Row, target: Target | None) -> Intermediates:
     def stacked(tensors: Tensors) -> tuple[Array, Array]:
-        return jnp.stack(tensors.attention), jnp.where(row.real[:, None], jnp.stack(tensors.hidden), 0)
+        attention = jnp.where(row.same_text, jnp.stack(tensors.attention), 0)
+        return attention, jnp.where(row.real[:, None], jnp.stack(tensors.hidden), 0)
 
     config = model.config
     forward = Forward(model, row, Rules(config), prune=False)

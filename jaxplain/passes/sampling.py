@@ -12,7 +12,7 @@ from jaxplain.models.row import Row
 
 def tokens_at_once() -> int:
     """How many tokens make a step that keeps the device busy and fits its memory."""
-    return 256 if jax.default_backend() == "cpu" else 8192
+    return 384 if jax.default_backend() == "cpu" else 8192
 
 
 def variants_at_once(rows: Row) -> int:
@@ -20,9 +20,10 @@ def variants_at_once(rows: Row) -> int:
 
 
 def _chunks(count: int, at_once: int) -> Int[Array, "chunks size"]:
-    """0, 1, 2, ... in equal chunks, which run past `count` as little as they can."""
-    chunks = -(-count // at_once)
-    return jnp.arange(chunks * -(-count // chunks)).reshape(chunks, -1)
+    """0, 1, 2, ... in equal chunks of about `at_once`, which run past `count` as little as they can."""
+    sizes = range(at_once + at_once // 4, at_once * 3 // 4, -1)
+    size = count if count <= sizes[0] else min(sizes, key=lambda size: -count % size)
+    return jnp.arange(-(-count // size) * size).reshape(-1, size)
 
 
 def map_over(function: Callable[[Int[Array, ""]], Any], count: int, at_once: int) -> Any:

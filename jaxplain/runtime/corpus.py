@@ -1,5 +1,6 @@
 """A user's texts and what goes with them, checked and lined up."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxplain.errors import JaxplainError
+from jaxplain.errors import JaxplainError, warn
 from jaxplain.models.config import Config
 from jaxplain.passes.target import LogitFunction
 from jaxplain.records import Span
@@ -44,6 +45,8 @@ class Mapped:
 
 
 def gold_column(labels: Any, label_map: Mapping[Any, Any] | None, config: Config) -> Mapped | None:
+    if labels is None and label_map is not None:
+        raise JaxplainError("There is a label map but no gold labels. Give them, or leave it out.")
     if labels is None:
         return None
     if config.task != "classification":
@@ -59,11 +62,12 @@ def gold_column(labels: Any, label_map: Mapping[Any, Any] | None, config: Config
 
 def named_columns(columns: Mapping[str, Iterable[Any]] | None) -> list[dict[str, list[Any]]] | None:
     """{name: one array a text} as one {name: numbers} a text."""
-    if not columns:
+    if columns is None or (isinstance(columns, Mapping) and not columns):
         return None
-    if not isinstance(columns, Mapping):
-        raise JaxplainError(f"scores is a {type(columns).__name__}. Give {{name: one array a text}}.")
-    listed = {name: [np.asarray(row, float).tolist() for row in column] for name, column in columns.items()}
+    try:
+        listed = {name: [np.asarray(row, float).tolist() for row in own] for name, own in columns.items()}
+    except (AttributeError, TypeError, ValueError) as error:
+        raise JaxplainError("Cannot read scores. Give {name: one array of numbers a text}.") from error
     if len({len(column) for column in listed.values()}) > 1:
         raise JaxplainError("The entries of scores differ in length. Give one array a text in each.")
     return [dict(zip(listed, row, strict=True)) for row in zip(*listed.values(), strict=True)]
@@ -84,6 +88,13 @@ class Corpus:
                 "Question answering takes no function as target. Give [start, end] positions."
             )
         self._shared_target = None
+        self._explains_gold = isinstance(target, str) and target == "gold" and "gold" not in config.labels
+        if self._explains_gold:
+            if columns.get("gold") is None or len(config.labels) == 1:
+                raise JaxplainError(
+                    "The target 'gold' needs gold labels, and a model with a logit for each. Give the labels."
+                )
+            target = None
         if target is not None and not callable(target):
             if self._is_one_target(target):
                 self._shared_target = self._read_target(target)
@@ -119,13 +130,9 @@ class Corpus:
         return column in self._columns
 
     def describe_target(self) -> Any:
-        return (
-            repr(self.function)
-            if self.function
-            else "one a text"
-            if self.has("target")
-            else self._shared_target
-        )
+        if self._explains_gold or self.has("target"):
+            return "gold" if self._explains_gold else "one a text"
+        return repr(self.function) if self.function else self._shared_target
 
     def replayable(self) -> "Corpus":
         """Hold one-shot iterators in memory, for work that reads the corpus twice."""
@@ -153,10 +160,25 @@ class Corpus:
             fields["target"] = (
                 self._read_target(fields["target"]) if "target" in fields else self._shared_target
             )
+            if self._explains_gold:
+                if fields["gold"] is None and fields["text"].strip():
+                    raise JaxplainError(
+                        f"Row {row} has no gold label to explain. Add one, or choose another target."
+                    )
+                fields["target"] = fields["gold"]
             for name, within in (("answers", fields.get("pair") or ""), ("rationales", fields["text"])):
                 if fields.get(name) is not None:
                     fields[name] = _read_spans(fields[name], within, f"The {name} of row {row}")
             yield Item(row, **fields)
+
+
+def _found(piece: str, text: str, what: str) -> Span:
+    """Where a string lies in the text, as whole words if it can."""
+    exact = re.escape(piece)
+    matches = list(re.finditer(rf"(?<!\w){exact}(?!\w)", text)) or list(re.finditer(exact, text))
+    if len(matches) > 1:
+        warn(f"{what} hold a string that is in the text more than once. The first is taken; spans are exact.")
+    return matches[0].span() if matches else (-1, -1)
 
 
 def _read_spans(given: Any, text: str, what: str) -> tuple[Span, ...]:
@@ -168,9 +190,7 @@ def _read_spans(given: Any, text: str, what: str) -> tuple[Span, ...]:
         ]
     if not isinstance(given, list | tuple) or (given and isinstance(given[0], Integral)):
         given = [] if given == "" else [given]
-    spans = [
-        (text.find(span), text.find(span) + len(span)) if isinstance(span, str) else span for span in given
-    ]
+    spans = [_found(span, text, what) if isinstance(span, str) else span for span in given]
     for span, written in zip(spans, given, strict=True):
         is_pair = np.shape(span) == (2,) and all(isinstance(place, Integral) for place in span)
         if not (is_pair and 0 <= span[0] < span[1] <= len(text)):

@@ -25,7 +25,7 @@ from jaxplain.text.encoding import Tokens, length
 #     -> (results by token [..., T], results by text [S, ...])
 Step = Callable[[Transformer, Row, Any, Any, int], tuple[PyTree, PyTree]]
 # XLA maps fresh working memory for each call, so several batches share one.
-BATCHES_A_CALL = 16
+BATCHES_A_CALL = 32
 
 
 def local_mesh() -> Mesh:
@@ -86,13 +86,14 @@ class Engine:
 
     @cached_property
     def _running(self) -> Transformer:
-        """In bfloat16, with kernels that are rounded once and not in every call."""
+        """In bfloat16, with kernels that are rounded and transposed once and not in every call."""
         if self.model.config.dtype != "bfloat16":
             return self.model
         model = nnx.clone(self.model)
         for _, layer in nnx.iter_modules(model):
             if isinstance(layer, Linear):
-                layer.rounded = layer.arrays[0].astype(jnp.bfloat16)
+                kernel = layer.arrays[0].astype(jnp.bfloat16)
+                layer.rounded = kernel, kernel.T
         return model
 
     def replicated(self, tree: PyTree) -> PyTree:
@@ -105,8 +106,12 @@ class Engine:
         values: np.ndarray | None = None,
         arguments: Any = None,
         packs: bool = True,
+        variants: int = 1,
     ) -> list[tuple[PyTree, PyTree]]:
-        """For each text, its part of the step's two results, as NumPy arrays."""
+        """For each text, its part of the step's two results, as NumPy arrays.
+
+        A step that runs several `variants` of a row fills its batch with those, and so wastes no spare rows.
+        """
         lengths = [length(text) for text in texts]
         results: dict[int, tuple[PyTree, PyTree]] = {}
         arguments, self._share_done = self.replicated(arguments), 0.0
@@ -114,7 +119,7 @@ class Engine:
             # A few texts go a row at a time, so as not to pay for a full batch.
             few = 2 * sum(lengths) <= self.batch_tokens * self.mesh.size
             while True:
-                rows_each = 1 if few else max(1, self.batch_tokens // shelf.width)
+                rows_each = 1 if few else max(1, self.batch_tokens // (shelf.width * variants))
                 try:
                     results |= self._run_shelf(step, texts, values, arguments, shelf, rows_each)
                     break

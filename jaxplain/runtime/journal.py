@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,16 +37,24 @@ def describe(value: Any) -> Iterator[Any]:
     """The parts of a nest of options, in a form that is the same in every process."""
     if isinstance(value, Mapping):
         value = list(value.items())
-    elif is_dataclass(value):
+    elif isinstance(value, partial):
+        value = [value.func, value.args, value.keywords]
+    elif inspect.iscode(value):
+        value = [value.co_code, value.co_names, value.co_consts]
+    elif is_dataclass(value) and not isinstance(value, type):
         value = list(vars(value).values())
-    if isinstance(value, list | tuple):
-        for part in value:
+    if isinstance(value, list | tuple | set | frozenset):
+        for part in value if isinstance(value, list | tuple) else sorted(value, key=ascii):
             yield from describe(part)
     elif inspect.isfunction(value):
-        constants = [
-            constant for constant in value.__code__.co_consts if isinstance(constant, int | float | str)
-        ]
-        yield value.__qualname__, constants
+        yield value.__qualname__
+        # Our own functions go by name, so that a run can be resumed after an upgrade.
+        if not (value.__module__ or "").startswith("jaxplain."):
+            held = [cell.cell_contents for cell in value.__closure__ or ()]
+            yield from describe([value.__code__, value.__defaults__, value.__kwdefaults__])
+            yield from describe([part for part in held if not inspect.isfunction(part)])
+    elif hasattr(value, "__wrapped__"):
+        yield from describe(value.__wrapped__)
     elif isinstance(value, nnx.Module):
         yield from jax.tree.leaves(value)
     else:
@@ -100,12 +109,11 @@ class Journal:
     """One file a chunk, named by its first row."""
 
     def __init__(self, folder: str | Path, identity: Mapping[str, str], resume: bool) -> None:
-        self._folder = Path(folder)
-        if not check_same_run(self._folder, identity, resume):
+        self._folder = Path(folder).expanduser()
+        # A run that saved nothing leaves nothing to protect.
+        if not check_same_run(self._folder, identity, resume and self._path(0).exists()):
             if self._path(0).exists():
-                warn(
-                    f"Starting again, without the unfinished run in {folder}. --resume would have continued it."
-                )
+                warn(f"Starting again, without the results saved in {folder}. --resume would have used them.")
             end_run(self._folder)
             start_run(self._folder, identity)
 

@@ -22,6 +22,8 @@ def alone(tokens: Tokens) -> Row:
     size = length(tokens)
     fields: dict[str, Any] = {"key_mask": np.ones(size), **tokens}
     fields |= {name: values.astype(bool) for name, values in fields.items() if name.endswith("mask")}
+    # A window's words are numbered as in the whole text, and must be numbered within the row.
+    fields["word_ids"] = np.unique(np.append(-1, tokens["word_ids"]), return_inverse=True)[1][1:] - 1
     fields |= {"segments": np.zeros(size, np.int32), "positions": np.arange(size, dtype=np.int32)}
     return Row(readout=np.zeros(1, np.int32), **fields)  # type: ignore[arg-type]
 

@@ -42,7 +42,9 @@ def _explain_step(
     spans = model.config.answers_questions
     # Outside, a position counts from its text's start; inside, from the row's.
     starts = row.membership.argmax(-1, keepdims=True) if spans else 0
-    result = explain_row(model, row, target if index is None else Target(index + starts), calls, at_once)
+    result = explain_row(
+        model, row, target if index is None else replace(target, index=index + starts), calls, at_once
+    )
     by_token, by_text = (result.logits.T, None) if spans else (None, result.logits)
     return (by_token, result.scores), (by_text, result.prediction - starts, result.reports)
 
@@ -58,7 +60,8 @@ def score(
     for packs, group in [(packs, group) for packs, group in groups if group] or [(True, {})]:
         question = Target(function=targets if callable(targets) else None, best_span=True)
         index = targets if isinstance(targets, np.ndarray) else None
-        outputs = engine.run(_explain_step, texts, index, (question, list(group.values())), packs)
+        variants = max((call.variants for call in group.values()), default=1)
+        outputs = engine.run(_explain_step, texts, index, (question, list(group.values())), packs, variants)
         if not results:
             results = [Scored(span[0] if own[0] is None else own[0], own[1]) for span, own in outputs]
         for result, ((_, scores), (*_, reports)) in zip(results, outputs, strict=True):

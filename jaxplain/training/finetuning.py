@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -32,7 +33,7 @@ from jaxplain.text.tokenizer import load_tokenizer
 from jaxplain.training.checkpoints import Checkpoints
 from jaxplain.training.examples import Epochs, Examples, prepare
 from jaxplain.training.penalties import Penalty
-from jaxplain.training.step import adamw, make_step
+from jaxplain.training.step import STEPS_A_CALL, adamw, make_steps, stacked
 
 NotNegative = Annotated[float, Between(0)]
 _DATA = ("texts", "labels", "pairs", "answers", "rationales")
@@ -106,7 +107,7 @@ def finetune(
     plan = Epochs(training, batch_size, accumulate, engine.mesh.size, seed, config.is_decoder)
     total = epochs * plan.steps
     optimizer = adamw(learning_rate, total, warmup, weight_decay, max_gradient_norm)
-    step, first, checkpoints = make_step(optimizer, penalty), 0, None
+    steps, first, checkpoints = make_steps(optimizer, penalty), 0, None
     state = _State(
         engine.model, optimizer.init(engine.model), held_out and _copy(engine.model), np.array(-1.0)
     )
@@ -117,20 +118,27 @@ def finetune(
             "data": digest(describe((training, held_out))),
             "options": digest(describe({name: given[name] for name in known if name not in incidental})),
         }
-        checkpoints = Checkpoints(Path(output) / "unfinished-run", identity, resume)
+        checkpoints = Checkpoints(Path(output).expanduser() / "unfinished-run", identity, resume)
         first, state = checkpoints.restore(state)
 
     model, moments = engine.replicated((state.model, state.optimizer))
-    by_rows, log = NamedSharding(engine.mesh, Spec(None, "rows")), Console(stderr=True, quiet=not progress)
+    by_rows, log = (
+        NamedSharding(engine.mesh, Spec(None, None, "rows")),
+        Console(stderr=True, quiet=not progress),
+    )
     with progress_bar("Training", total, progress) as update:
         for epoch in range(first // plan.steps, epochs):
             start, losses = max(first, epoch * plan.steps), []
-            for done, batch in enumerate(plan.batches(epoch, start - epoch * plan.steps), start + 1):
-                key = jax.random.fold_in(dropout_key, done)
-                model, moments, value = step(model, moments, jax.device_put(batch, by_rows), key, call)
-                losses.append(float(value))
-                if not np.isfinite(losses[-1]):
-                    raise JaxplainError(f"The loss is not finite at step {done}. Lower the learning rate.")
+            done, batches = start, plan.batches(epoch, start - epoch * plan.steps)
+            while group := list(
+                islice(batches, min(STEPS_A_CALL, checkpoint_every - done % checkpoint_every))
+            ):
+                inputs = jax.device_put(stacked(group), by_rows)
+                model, moments, values = steps(model, moments, inputs, dropout_key, done, len(group), call)
+                done += len(group)
+                losses += np.asarray(values)[: len(group)].tolist()
+                if not np.isfinite(losses).all():
+                    raise JaxplainError(f"The loss is not finite by step {done}. Lower the learning rate.")
                 update(completed=done, description=f"Training, loss {np.mean(losses[-20:]):.3f}")
                 if done % plan.steps == 0:
                     summary = f"Epoch {epoch + 1} of {epochs}: loss {np.mean(losses):.4f}"

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -20,6 +21,8 @@ from jaxplain.models.transformer import Transformer
 from jaxplain.passes.target import Target
 from jaxplain.training.examples import TrainingBatch
 from jaxplain.training.penalties import Penalty
+
+STEPS_A_CALL = 8  # XLA maps fresh working memory for each call, which can take a quarter of one step
 
 
 def _task_loss(model: Transformer, row: Row, gold: Array, key: PRNGKeyArray) -> Float[Array, " S"]:
@@ -78,8 +81,9 @@ def loss(
     return jax.vmap(of_row)(part).sum()
 
 
-def make_step(optimizer: optax.GradientTransformation, penalty: Penalty | None) -> Callable[..., Any]:
-    @partial(jax.jit, donate_argnums=(0, 1))
+def make_steps(optimizer: optax.GradientTransformation, penalty: Penalty | None) -> Callable[..., Any]:
+    """`steps(model, state, batches, key, done, count, call)` trains on the first `count` of stacked batches."""
+
     def step(
         model: Transformer, state: Any, batch: TrainingBatch, key: PRNGKeyArray, call: Call | None
     ) -> Any:
@@ -96,7 +100,30 @@ def make_step(optimizer: optax.GradientTransformation, penalty: Penalty | None) 
         updates, state = optimizer.update(gradients, state, model)
         return optax.apply_updates(model, updates), state, value
 
-    return step
+    @partial(jax.jit, donate_argnums=(0, 1))
+    def steps(
+        model: Transformer,
+        state: Any,
+        batches: TrainingBatch,
+        key: PRNGKeyArray,
+        done: int,
+        count: int,
+        call: Call | None,
+    ) -> Any:
+        def one(index: Array, carried: Any) -> Any:
+            model, state, losses = carried
+            batch = jax.tree.map(lambda x: x[index], batches)
+            model, state, value = step(model, state, batch, jax.random.fold_in(key, done + index + 1), call)
+            return model, state, losses.at[index].set(value)
+
+        return jax.lax.fori_loop(0, count, one, (model, state, jnp.zeros(len(batches.numbers))))
+
+    return steps
+
+
+def stacked(batches: list[TrainingBatch]) -> TrainingBatch:
+    """Filled up with repeats, so that one program serves any count."""
+    return jax.tree.map(lambda *each: np.resize(each, (STEPS_A_CALL, *each[0].shape)), *batches)
 
 
 def adamw(learning_rate: float, steps: int, warmup: float, weight_decay: float, max_norm: float) -> Any:

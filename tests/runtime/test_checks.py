@@ -34,7 +34,7 @@ def test_planted_words_dictate_the_label(rule):
 
 def test_words_already_in_the_texts_are_refused():
     with pytest.raises(jx.JaxplainError, match="already hold 'film'"):
-        jx.plant_shortcuts(["A Film"], words=["film", "cue"])
+        jx.plant_shortcuts(["A Film, fine"], words=["film", "cue"])
 
 
 @pytest.mark.parametrize("cascading", [True, False])
@@ -97,7 +97,14 @@ def test_heads_by_a_plain_loop():
 def test_the_sample_mask_opens_and_its_variants_keep_their_counts(tmp_path):
     mask = jx.load_head_mask(SAMPLES / "head_mask.json")
     assert np.asarray(mask).tolist() == [[1, 0], [0, 0]] and mask.statistics["sentences"] == 2
-    assert [mask.random(1).sum(), mask.corrupted(0.5).sum(), mask.corrupted(1).sum()] == [1, 2, 4]
+    assert [np.sum(np.asarray(m)) for m in (mask.random(1), mask.corrupted(0.5), mask.corrupted(1))] == [
+        1,
+        2,
+        4,
+    ]
+    mask.corrupted(1).only("syntactic").save(tmp_path / "ablated.json")
+    ablated = jx.load_head_mask(tmp_path / "ablated.json")
+    assert ablated.syntactic.all() and not ablated.positional.any()
     batch = jx.encode(tokenizer(), "a good film")
     with pytest.warns(jx.JaxplainWarning, match="was found on sample"):
         from_file = jx.attribute(model(), batch, {"": f"mask_lrp:head_mask={SAMPLES / 'head_mask.json'}"})[""]

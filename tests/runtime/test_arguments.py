@@ -1,0 +1,98 @@
+"""What users pass is taken as they meant it."""
+
+from functools import partial, wraps
+
+import numpy as np
+import pytest
+
+import jaxplain as jx
+from jaxplain.metrics.registry import all_metrics, read_metrics
+from jaxplain.runtime.journal import describe, digest
+from tests.families import explainer, model, sentences, tokenizer
+
+
+def test_a_given_span_does_not_change_the_predicted_answer():
+    questions, contexts = sentences(12, 3), sentences(12, 8, seed=1)
+    free, fixed = (
+        explainer("bert", "qa").explain(questions, pairs=contexts, target=t) for t in (None, [1, 1])
+    )
+    assert [e.answer_offsets for e in fixed] == [e.answer_offsets for e in free]
+
+
+def test_fingerprints_hold_no_addresses_and_follow_a_functions_meaning():
+    def fingerprint(a, b):
+        return digest(describe(lambda logits: logits[a] - logits[b]))
+
+    names = [name for name in all_metrics() if name != "precision_at_k"]
+    assert " at 0x" not in ascii(
+        list(describe([read_metrics(names, model().config), partial(jx.gradsam, axis="key")]))
+    )
+    assert fingerprint(0, 1) == fingerprint(0, 1) != fingerprint(0, 2)
+    assert digest(describe(lambda y: y[0] - y[1])) != digest(describe(lambda y: y[0] + y[1]))
+
+
+def test_a_run_that_saved_nothing_does_not_block_resuming(tmp_path):
+    with pytest.raises(jx.JaxplainError, match="needs a head mask"):
+        explainer().explain("a film", "mask_lrp", checkpoint=tmp_path)
+    assert explainer().explain("a film", checkpoint=tmp_path, resume=True)[0].scores
+
+
+def test_none_can_be_a_choice():
+    (measure,) = read_metrics(
+        "precision_at_k:normalize=none,preset=none", model("bert", "qa").config
+    ).values()
+    assert measure.options == {"k": 20, "normalize": "none", "preset": None}
+
+
+def test_eraser_keeps_the_query():
+    batch = jx.encode(tokenizer(), "good film", "the plot")
+    first, second = (np.array([[0, 2, 1, 0, query, query, 0]]) for query in (-9, 9))
+    assert jx.sufficiency(model(), batch, first, preset="eraser") == jx.sufficiency(
+        model(), batch, second, preset="eraser"
+    )
+
+
+def test_a_search_runs_in_windows():
+    (result,) = explainer(long="window", max_length=6).explain(
+        "a film is not good and the plot is bad", "beam_search:width=1"
+    )
+    assert result.word_scores["beam_search:width=1"].max() == 3
+
+
+def test_functions_as_methods():
+    @wraps(jx.attcat)
+    def negated(params, batch, target=None, *, base=1):
+        return -base * jx.attcat(params, batch, target)
+
+    (result,) = explainer().explain("a film", {"own": (negated, {"base": 2}), "plain": jx.attcat})
+    assert result.scores["own"] == pytest.approx(-2 * result.scores["plain"], abs=1e-5)
+    assert list(explainer().explain("a", [partial(jx.gradsam, variant="att")])[0].scores) == [
+        "gradsam:variant=att"
+    ]
+    with pytest.raises(jx.JaxplainError, match="both named attcat"):
+        explainer().explain("a film", [negated, jx.attcat])
+
+
+def test_the_gold_class_as_target():
+    assert [e.target for e in explainer().explain(["a", "the"], target="gold", labels=["good", "bad"])] == [
+        2,
+        0,
+    ]
+    with pytest.raises(jx.JaxplainError, match="needs gold labels"):
+        explainer().explain("a", target="gold")
+    with pytest.raises(jx.JaxplainError, match="Leave out the target"):
+        explainer().evaluate("a", metrics="aopc:preset=attcat", target=0, labels=[1])
+
+
+def test_a_rationale_is_a_whole_word_of_what_the_model_reads():
+    scores = {"own": [[0, 0, 0, 1, 0, 0]]}
+    with pytest.warns(jx.JaxplainWarning, match="is cut"):
+        report = explainer(max_length=6).evaluate(
+            ["and the a film dull"], (), "token_f1", rationales=[["a", "dull"]], scores=scores
+        )
+    assert (report.protocols["token_f1"]["options"]["k"], report.results["own"]["token_f1"]["mean"]) == (1, 1)
+
+
+def test_bare_scores_are_refused():
+    with pytest.raises(jx.JaxplainError, match="one array of numbers a text"):
+        explainer().evaluate(["a"], scores=np.ones((1, 3)))
