@@ -37,7 +37,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help="the folder that holds sst2/")
     parser.add_argument("--model", default="distilbert/distilbert-base-uncased")
-    parser.add_argument("--texts", type=int, default=3000, help="to train on")
+    parser.add_argument("--texts", type=int, default=1500, help="to train on")
     parser.add_argument("--share", type=float, default=0.5, help="of them that get a decoy")
     parser.add_argument("--method", default="gradsam")
     parser.add_argument("--weight", type=float, default=10)

@@ -215,7 +215,7 @@ def penalty(setup):
     batch, key = next(Epochs(examples, len(texts), 1, 1, 0, False).batches(0)), jax.random.key(0)
     calm = model.configured(hidden_dropout=0.0, attention_dropout=0.0, head_dropout=0.0)
     value = float(jax.jit(loss, static_argnums=3)(calm, jax.tree.map(lambda x: x[0], batch), key, term, call))
-    optimizer = adamw(1e-5, 1000, 0, 0.01, 1.0)
+    optimizer = adamw(1e-8, 1000, 0, 0.01, 1.0)  # so small a rate that every step does the same work
     step, state = make_steps(optimizer, term), [jax.tree.map(jax.numpy.copy, model), optimizer.init(model)]
 
     def ours():

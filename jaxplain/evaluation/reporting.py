@@ -103,8 +103,8 @@ def _described(call: Call) -> str:
         if call.method.padded
         else dict(call.static)
     )
-    if "base" in call.arrays and not call.method.padded:
-        options["base"] = _described(call.arrays["base"]).replace(",", ";")
+    if len(call.chain) > 1:
+        options["base"] = _described(call.chain[1]).replace(",", ";")
     return ":".join(
         filter(None, [call.method.name, ",".join(f"{name}={value}" for name, value in options.items())])
     )

@@ -61,11 +61,17 @@ def test_a_search_runs_in_windows():
 
 def test_functions_as_methods():
     @wraps(jx.attcat)
-    def negated(params, batch, target=None, *, base=1):
-        return -base * jx.attcat(params, batch, target)
+    def negated(params, batch, target=None):
+        return -jx.attcat(params, batch, target)
 
-    (result,) = explainer().explain("a film", {"own": (negated, {"base": 2}), "plain": jx.attcat})
-    assert result.scores["own"] == pytest.approx(-2 * result.scores["plain"], abs=1e-5)
+    def scaled(params, batch, target=None, *, base):
+        return base * jx.attcat(params, batch, target)
+
+    (result,) = explainer().explain(
+        "a film", {"negated": negated, "scaled": (scaled, {"base": 2}), "plain": jx.attcat}
+    )
+    assert result.scores["negated"] == pytest.approx(-result.scores["plain"], abs=1e-5)
+    assert result.scores["scaled"] == pytest.approx(2 * result.scores["plain"], abs=1e-5)
     assert list(explainer().explain("a", [partial(jx.gradsam, variant="att")])[0].scores) == [
         "gradsam:variant=att"
     ]
