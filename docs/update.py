@@ -8,15 +8,10 @@ from jaxplain.methods.registry import all_methods
 from jaxplain.metrics.registry import all_metrics
 
 ROOT = Path(__file__).parents[1]
-MAIN, GREEDY = "aopc:removal=mask", "beam_search:width=1,unit=token"
 
 
 def results(name):
     return json.loads((ROOT / "bench" / "results" / f"{name}.json").read_text())
-
-
-def by_method(name):
-    return {key: own for key, own in results(name).items() if key not in ("settings", "machine")}
 
 
 def table(headings, rows):
@@ -59,20 +54,6 @@ def decoy():
     return table(
         ("Trained with", "Accuracy, clean", "Accuracy, flipped", "Grad-SAM's top word is the decoy"), rows
     )
-
-
-def _mean(result):
-    return "{:.2f} [{:.2f}, {:.2f}]".format(result["mean"], *result["ci95"])
-
-
-def _ranking(name):
-    runs = by_method(name)
-    keys = [key for key in next(iter(runs.values())) if key not in ("seconds", "forward_passes")]
-    rows = [
-        (f"`{method}`", *(_mean(own[key]) for key in keys), f"{own['forward_passes']:,.1f}")
-        for method, own in sorted(runs.items(), key=lambda run: -run[1][MAIN]["mean"])
-    ]
-    return table(("Method", *(f"`{key}`" for key in keys), "Cost"), rows)
 
 
 def gradsam_speed():
@@ -120,7 +101,6 @@ def other_speeds():
             f"{ratios}; {speed['evaluation']['share_of_peak']:.0%} of peak",
         ),
         ("`penalty`", "Three AdamW steps with the Grad-SAM penalty, 32 sentences", *against("penalty")),
-        ("`decompx`", "One text of 512 tokens", "", f"{speed['decompx']['peak_gigabytes']:.1f} GB at peak"),
     ]
     return table(("Job", "What", "Time", "Result"), rows)
 
@@ -131,7 +111,7 @@ TABLES = {own.__name__: own for own in (methods, metrics, decoy, gradsam_speed, 
 def filled(page):
     def region(match):
         name = match[1]
-        return f"<!-- {name} -->\n{TABLES[name]() if name in TABLES else _ranking(name)}\n<!-- /{name} -->"
+        return f"<!-- {name} -->\n{TABLES[name]()}\n<!-- /{name} -->"
 
     return re.sub(r"<!-- (\w+) -->.*?<!-- /\1 -->", region, page, flags=re.S)
 
@@ -140,44 +120,6 @@ def pages():
     return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def draw_choosing():
-    from matplotlib.figure import Figure
-
-    runs, figure = by_method("choosing"), Figure(figsize=(9, 6.5), layout="constrained")
-    axes = figure.subplots()
-    for name, label in (("random", "random floor"), (GREEDY, "ceiling: greedy search")):
-        axes.axhspan(*runs[name][MAIN]["ci95"], color="0.92")
-        axes.axhline(runs[name][MAIN]["mean"], color="0.5", linestyle="--", linewidth=1)
-        axes.annotate(
-            label,
-            (0.01, runs[name][MAIN]["mean"]),
-            xycoords=("axes fraction", "data"),
-            va="bottom",
-            color="0.3",
-        )
-    ranked = sorted(runs.keys() - {"random"}, key=lambda name: runs[name][MAIN]["mean"])
-    for place, name in enumerate(ranked):
-        cost, own = runs[name]["forward_passes"], runs[name][MAIN]
-        axes.plot([cost, cost], own["ci95"], color="#0072b2", alpha=0.3, linewidth=1)
-        axes.plot(cost, own["mean"], "o", color="#0072b2", markersize=4)
-        line = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.5, "relpos": (0, 0.5)}
-        axes.annotate(
-            name,
-            (cost, own["mean"]),
-            (1.02, place / (len(ranked) - 1)),
-            textcoords="axes fraction",
-            va="center",
-            fontsize=8,
-            arrowprops=line,
-            zorder=1,
-        )
-    axes.set(
-        xscale="log", xlabel="cost, in forward passes", ylabel="AOPC with mask removal, and its 95% interval"
-    )
-    figure.savefig(ROOT / "docs" / "choosing.png", dpi=110)
-
-
 if __name__ == "__main__":
     for path in pages():
         path.write_text(filled(path.read_text(encoding="utf-8")), encoding="utf-8")
-    draw_choosing()
