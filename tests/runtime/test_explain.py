@@ -1,4 +1,6 @@
 import itertools
+import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -7,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxplain as jx
+from jaxplain.files.explanation_json import explanation_from_json
 from jaxplain.runtime import engine, scoring
+from jaxplain.runtime.journal import Journal
 from jaxplain.runtime.packing import packed
 from tests.families import explainer, model, sentences, tokenizer
 from tests.support import error
@@ -153,3 +157,12 @@ def test_resuming_refuses_another_run(tmp_path):
 def test_bad_input(given, message):
     with pytest.raises(jx.JaxplainError, match=message):
         explainer().explain(**given)
+
+
+def test_the_sample_of_an_unfinished_run_opens(tmp_path):
+    samples = Path(__file__).parents[1] / "samples"
+    folder = shutil.copytree(samples / "unfinished", tmp_path / "run")
+    saved = Journal(folder, {"model": "m", "data": "d", "options": "o"}, resume=True).saved(0)
+    assert [explanation_from_json(row).words for row in saved] == [
+        e.words for e in jx.load_results(samples / "explanations.jsonl")
+    ]
