@@ -98,7 +98,8 @@ def test_simple_and_smooth_gradients(params):
     smooth = abs(
         sum(gradient_at(params, one, x + 0.1 * np.ptp(x) * np.float64(n), loss) for n in noises)
     ).sum(-1)
-    assert error(jx.smooth_grad(params, one, 2, samples=3, noise=0.1), smooth / smooth.sum()) < 1e-9
+    # The draws are float32, and compiled they may differ from these in the last bit.
+    assert error(jx.smooth_grad(params, one, 2, samples=3, noise=0.1), smooth / smooth.sum()) < 1e-7
 
 
 def test_integrated_gradients_is_complete_and_gradient_shap_samples_its_path(params):
