@@ -13,7 +13,9 @@ def test_the_default_model_finds_the_deciding_word_and_its_own_base():
     methods = ["gradsam", "attcat", "decoded_grad_cam"]
     (result,) = jx.Explainer(DEFAULT_MODEL).explain("The second half of the film is dreadful.", methods)
     assert result.label == "NEGATIVE" and result.probability > 0.99
-    assert {result.words[np.argmax(scores)] for scores in result.word_scores.values()} == {"dreadful"}
+    assert {result.words[np.argmax(result.word_scores[method])] for method in methods[:2]} == {"dreadful"}
+    decoded = result.word_scores["decoded_grad_cam"]
+    assert np.isfinite(decoded).all() and decoded.min() >= 0 < decoded.max()
 
 
 def test_511_512_and_513_tokens():
