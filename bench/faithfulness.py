@@ -1,103 +1,117 @@
 """Faithfulness against cost for every method, and iterative_removal against greedy search.
 
-Each result is saved as it comes, and what the output already holds is not run again.
+Scores are kept in --cache a block of texts at a time, so a stopped run goes on where it was.
 """
 
 import argparse
-import tempfile
+import hashlib
+import json
 import warnings
 from pathlib import Path
 
 import numpy as np
 
 import jaxplain as jx
-from bench.common import DEFAULT_MODEL, RESULTS, machine, read, record, recorded, seconds
+from bench.common import DEFAULT_MODEL, RESULTS, machine, read, record, seconds
 from jaxplain.methods.registry import all_methods
 
 GREEDY = "beam_search:width=1,unit=token"
 MAIN = "aopc:removal=mask"
 OTHERS = ["aopc:removal=delete", "aopc:removal=pad", "aopc:removal=hide", "sufficiency"]
+RIVALS = ("attcat", "attn_lrp", "iterative_removal")
+SENTENCES_A_BLOCK = 60
 VARIANTS = [
     *(
         f"iterative_removal:base={base},tries=1"
         for base in ("gradsam:variant=att_x_att_grad", "attcat", "decompx:bias=none", "attn_lrp")
     ),
-    "iterative_removal:base=gradsam:variant=att_x_att_grad,tries=1,rounds=20",
-    *(
-        f"iterative_removal:base={base}"
-        for base in ("gradsam:variant=att_x_att_grad", "decompx:bias=none", "attn_lrp")
-    ),
+    "iterative_removal:base=attn_lrp,tries=1,rounds=20",
+    "iterative_removal:base=attn_lrp",
 ]
 
 
-def measure(given, name, texts, methods, metrics, **settings):
-    """`methods` maps a label to a method. Its cost is its time over that of one forward pass, in the same run."""
-    path, about = (
-        given.output / f"{name}.json",
-        {"model": Path(given.model).name, "texts": len(texts), "dtype": given.dtype},
-    )
-    explainer = jx.Explainer(given.model, dtype=given.dtype, chunk_size=len(texts), **settings)
-    if recorded(path).get("settings", about) != about:
-        raise SystemExit(f"{path} holds another model, size or dtype. Delete it, or choose another --output.")
-    record(path, "settings", about)
-    record(path, "machine", machine())
-    explainer.explain(texts, "random")
-    for label, method in methods.items():
-        if label not in recorded(path):
-            forward = [seconds(lambda: len(explainer.explain(texts, "random"))) for _ in range(2)]
-            engine, results = explainer._pipeline.engine, []
-            compiling = engine.compile_seconds
-            spent = seconds(
-                lambda method=method, results=results: results.extend(explainer.explain(texts, {"": method}))
-            )
-            spent -= engine.compile_seconds - compiling
-            forward += [seconds(lambda: len(explainer.explain(texts, "random")))]
-            report = explainer.evaluate(texts, (), metrics, scores={"own": [e.scores[""] for e in results]})
-            found = {
-                key: {"mean": own["mean"], "ci95": own["ci95"]} for key, own in report.results["own"].items()
-            }
-            record(path, label, found | {"seconds": spent, "forward_passes": spent / np.median(forward)})
+class Study:
+    def __init__(self, given, texts, block, **settings):
+        self.given, self.texts = given, texts
+        self.blocks = [texts[first : first + block] for first in range(0, len(texts), block)]
+        self.explainer = jx.Explainer(given.model, dtype=given.dtype, **settings)
+        self.about = {"model": Path(given.model).name, "dtype": given.dtype, **settings}
+
+    def _timed(self, texts, method):
+        engine, results = self.explainer._pipeline.engine, []
+        compiling = engine.compile_seconds
+        spent = seconds(lambda: results.extend(self.explainer.explain(texts, {"": method})))
+        return [e.scores[""].tolist() for e in results], spent - (engine.compile_seconds - compiling)
+
+    def _block(self, texts, method):
+        name = hashlib.sha256(json.dumps([self.about, texts, method]).encode()).hexdigest()[:24]
+        path = self.given.cache / f"{name}.json"
+        if not path.exists():
+            before = self._timed(texts, "random")[1]
+            scores, spent = self._timed(texts, method)
+            forward = (before + self._timed(texts, "random")[1]) / 2
+            times = None if self.given.busy else [spent, forward]
+            path.with_suffix(".part").write_text(json.dumps({"scores": scores, "times": times}))
+            path.with_suffix(".part").replace(path)
+            print(f"{method}: {len(texts)} texts in {spent:.1f} s", flush=True)
+        return json.loads(path.read_text())
+
+    def explain(self, method):
+        """Scores for all texts, and their cost: their time over that of a forward pass on the same texts."""
+        blocks = [self._block(texts, method) for texts in self.blocks]
+        timed = [(own["times"], len(own["scores"])) for own in blocks if own["times"]]
+        cost = {"timed_texts": sum(count for _, count in timed)}
+        if timed:
+            spent, forward = np.sum([times for times, _ in timed], 0)
+            cost |= {"seconds": spent, "forward_passes": spent / forward}
+        return [scores for own in blocks for scores in own["scores"]], cost
+
+    def measure(self, name, methods, metrics=(MAIN,)):
+        """`methods` holds names, or maps a label to a method."""
+        methods = methods if isinstance(methods, dict) else {method: method for method in methods}
+        found = {label: self.explain(method) for label, method in methods.items()}
+        report = self.explainer.evaluate(
+            self.texts, (), metrics, scores={label: scores for label, (scores, _) in found.items()}
+        )
+        rows = {
+            label: {key: {"mean": own["mean"], "ci95": own["ci95"]} for key, own in results.items()}
+            | (found[label][1] if label in found else {})
+            for label, results in report.results.items()
+        }
+        about = self.about | {"texts": len(self.texts), "machine": machine()}
+        record(self.given.output, name, about | {"methods": rows})
+        return report
 
 
 def choosing(given):
-    texts = read(given.data, "sst2/dev.tsv", given.texts or 64)[0]
-    methods = {name: name for name in all_methods() if name != "beam_search"} | {
-        name: name for name in ("decompx:bias=none", GREEDY)
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        if "mask_lrp" not in recorded(given.output / "choosing.json"):
-            treebank = Path(given.data) / "ud_english_ewt/en_ewt-ud-dev.conllu.gz"
-            jx.find_heads(jx.load_model(given.model), jx.load_tokenizer(given.model), treebank).save(
-                f"{scratch}/mask.json"
-            )
-            methods["mask_lrp"] = f"mask_lrp:head_mask={scratch}/mask.json"
-        measure(given, "choosing", texts, methods, [MAIN])
+    study = Study(given, read(given.data, "sst2/dev.tsv", given.texts or 60)[0], SENTENCES_A_BLOCK)
+    mask = given.cache / f"{study.about['model']}-heads.json"
+    if not mask.exists():
+        treebank = Path(given.data) / "ud_english_ewt/en_ewt-ud-dev.conllu.gz"
+        jx.find_heads(study.explainer.params, study.explainer.tokenizer, treebank).save(mask)
+    names = [
+        *(name for name in all_methods() if name not in ("beam_search", "random")),
+        "decompx:bias=none",
+        GREEDY,
+    ]
+    study.measure("choosing", {name: name for name in names} | {"mask_lrp": f"mask_lrp:head_mask={mask}"})
 
 
 def sentences(given):
-    methods = {name: name for name in ("random", "attcat", "attn_lrp", "iterative_removal", GREEDY)}
-    measure(
-        given,
-        "sentences",
-        read(given.data, "sst2/dev.tsv", given.texts or 300)[0],
-        methods,
-        [MAIN, *OTHERS],
-    )
+    study = Study(given, read(given.data, "sst2/dev.tsv", given.texts or 300)[0], SENTENCES_A_BLOCK)
+    study.measure("sentences", [*RIVALS, GREEDY], [MAIN, *OTHERS])
 
 
 def reviews(given):
-    methods = {name: name for name in ("random", "attcat", "attn_lrp", "iterative_removal", GREEDY)}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "A text past")
-        texts = read(given.data, "imdb/test_subset.jsonl.gz", given.texts or 10)[0]
-        measure(given, "reviews", texts, methods, [MAIN], max_length=128)
+    texts = read(given.data, "imdb/test_subset.jsonl.gz", given.texts or 10)[0]
+    Study(given, texts, 1, max_length=128).measure("reviews", [*RIVALS, GREEDY])
 
 
 def variants(given):
     """On training sentences, where the defaults were chosen."""
     texts = read(given.data, "sst2/train_sentences.tsv")[0]
     texts = [texts[row] for row in np.random.default_rng(0).permutation(len(texts))[: given.texts or 100]]
-    measure(given, "variants", texts, {name: name for name in VARIANTS}, [MAIN])
+    Study(given, texts, len(texts)).measure("variants", VARIANTS)
 
 
 JOBS = {job.__name__: job for job in (choosing, sentences, reviews, variants)}
@@ -110,12 +124,17 @@ def main(arguments=None):
         "--data", required=True, help="the folder that holds sst2/, imdb/ and ud_english_ewt/"
     )
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--dtype", default="bfloat16")
+    parser.add_argument("--dtype", default="float32")
     parser.add_argument("--texts", type=int, help="in place of each job's own number")
-    parser.add_argument("--output", type=Path, default=RESULTS, help="a folder")
+    parser.add_argument("--busy", action="store_true", help="other work is running, so keep no times")
+    parser.add_argument("--cache", type=Path, default=Path("build/faithfulness"))
+    parser.add_argument("--output", type=Path, default=RESULTS / "faithfulness.json")
     given = parser.parse_args(arguments)
-    for name in given.jobs:
-        JOBS[name](given)
+    given.cache.mkdir(parents=True, exist_ok=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "A text past")
+        for name in given.jobs:
+            JOBS[name](given)
 
 
 if __name__ == "__main__":
