@@ -14,7 +14,7 @@ from jaxplain.models.rules import Rules
 from jaxplain.models.transformer import Block
 from jaxplain.passes.numerics import ratio
 from jaxplain.passes.run import Run
-from jaxplain.passes.sampling import map_over
+from jaxplain.passes.sampling import map_onto, map_over
 from jaxplain.passes.slopes import ConservativeRules
 
 _OFFSET = 1e-12
@@ -80,9 +80,9 @@ def _block(run: Run, layer: int, parts: Float[Array, "T T D"] | None) -> Array:
         return (_norm(own, block.attention_norm, config) if config.is_decoder else own).parts
 
     if parts is not None and is_last:
-        inputs = map_over(inner, size, at_once) if config.is_decoder else parts
+        inputs = map_onto(inner, parts, at_once) if config.is_decoder else parts
     elif parts is not None:
-        projected = map_over(lambda j: product(inner(j), value_kernel, config.dtype), size, at_once)
+        projected = map_onto(lambda j: product(inner(j), value_kernel, config.dtype), parts, at_once)
         projected = projected.reshape(size, size, config.heads, -1).transpose(2, 0, 1, 3)
 
     def mixed(q: Int[Array, ""]) -> Float[Array, "T H d"]:
@@ -107,7 +107,9 @@ def _block(run: Run, layer: int, parts: Float[Array, "T T D"] | None) -> Array:
         total = _Split(state.parts + branch.parts, state.whole + branch.whole)
         return _norm(total, block.output_norm, config).parts
 
-    return at(run.readout.argmax()) if is_last else map_over(at, size, at_once)
+    if is_last:
+        return at(run.readout.argmax())
+    return map_over(at, size, at_once) if parts is None else map_onto(at, parts, at_once)
 
 
 def _in_one_pass(run: Run) -> Scores:

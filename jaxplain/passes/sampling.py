@@ -1,5 +1,6 @@
 """Many variants of a row, a few at a time, and random draws that do not depend on the batch."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +10,15 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxplain.models.row import Row
 
+_MOST_TOKENS = 16384
+
 
 def tokens_at_once() -> int:
-    """How many tokens make a step that keeps the device busy and fits its memory."""
-    return 384 if jax.default_backend() == "cpu" else 8192
+    """How many tokens make a step that keeps the device busy: on an accelerator, about 512 for each GB."""
+    if jax.default_backend() == "cpu":
+        return 384
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 16 << 30)
+    return min(1 << round(math.log2(memory / 2**21)), _MOST_TOKENS)
 
 
 def variants_at_once(rows: Row) -> int:
@@ -30,6 +36,19 @@ def map_over(function: Callable[[Int[Array, ""]], Any], count: int, at_once: int
     """`function(i)` for i below `count`, stacked."""
     results = jax.lax.map(jax.checkpoint(jax.vmap(function)), jnp.minimum(_chunks(count, at_once), count - 1))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)
+
+
+def map_onto(function: Callable[[Int[Array, ""]], Array], old: Array, at_once: int) -> Array:
+    """As `map_over`, written over a copy of `old`.
+
+    XLA makes a program's fresh arrays at its start, all together, but this copy only once `old` is ready.
+    """
+    chunk = jax.checkpoint(jax.vmap(lambda i: function(jnp.minimum(i, len(old) - 1))))
+
+    def write(results: Array, indices: Int[Array, " size"]) -> tuple[Array, None]:
+        return results.at[indices].set(chunk(indices), mode="drop", unique_indices=True), None
+
+    return jax.lax.scan(write, old, _chunks(len(old), at_once))[0]
 
 
 def sum_over(function: Callable[[Int[Array, ""]], Array], count: int, at_once: int, like: Array) -> Array:
