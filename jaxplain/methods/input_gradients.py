@@ -79,7 +79,14 @@ def simple_gradient(run: Run, *, reduce: Reduce = "sum", wrt: Input = "word_embe
     return shares(reduced(run.input(wrt) * _gradient(run, wrt, "loss"), reduce), run.row)
 
 
-@method(source="Smilkov et al. 2017", cost="10 (F + B)", signed=False, class_specific=True, needs_class=True)
+@method(
+    source="Smilkov et al. 2017",
+    variants_option="samples",
+    cost="10 (F + B)",
+    signed=False,
+    class_specific=True,
+    needs_class=True,
+)
 def smooth_grad(
     run: Run,
     *,
@@ -115,7 +122,7 @@ def _quadrature(rule: Rule, steps: int) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-@method(source="Sundararajan et al. 2017", cost="25 (F + B)", **_ALONG_A_PATH)
+@method(source="Sundararajan et al. 2017", variants_option="steps", cost="25 (F + B)", **_ALONG_A_PATH)
 def integrated_gradients(
     run: Run,
     *,
@@ -143,7 +150,7 @@ def integrated_gradients(
     return shares(reduced(parts, reduce), run.row) if normalize else reduced(parts, reduce)
 
 
-@method(source="Lundberg and Lee 2017", cost="5 (F + B)", **_ALONG_A_PATH)
+@method(source="Lundberg and Lee 2017", variants_option="samples", cost="5 (F + B)", **_ALONG_A_PATH)
 def gradient_shap(
     run: Run,
     *,

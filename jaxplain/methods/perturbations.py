@@ -63,14 +63,14 @@ def mean_marginals(run: Run, turns: Int[Array, "orders T"]) -> Scores:
     return jnp.where(candidates, jnp.take_along_axis(gains, turns, 1).mean(0), 0)
 
 
-@method(source="Castro et al. 2009", cost="25 N F", **_PERTURBING)
+@method(source="Castro et al. 2009", variants_option="samples", cost="25 N F", **_PERTURBING)
 def shapley_sampling(run: Run, *, samples: Count = 25, key: PRNGKeyArray | None = None) -> Scores:
     """Each token's effect as the text is restored from padding, averaged over random orders."""
     draws = jax.vmap(lambda sample: uniform(token_keys(run.row, key, sample)))(jnp.arange(samples))
     return mean_marginals(run, jnp.argsort(jnp.argsort(jnp.where(run.row.candidates, draws, 2))))
 
 
-@method(source="Ribeiro et al. 2016", cost="25 F", **_PERTURBING)
+@method(source="Ribeiro et al. 2016", variants_option="samples", cost="25 F", **_PERTURBING)
 def lime(
     run: Run,
     *,

@@ -53,6 +53,7 @@ class Method:
     searches: bool = False  # its formula is a generator over a Subject
     packs: Callable[[Mapping[str, Any]], bool] = lambda options: True  # whether it may share a row
     shares: str | None = None  # the passes that it has in common with other methods
+    variants_option: str | None = None  # the option that counts its changed copies of a row
     caveat: str | None = None  # what to say wherever it is ranked
     needs_class: bool = False
     needs_head_rules: bool = False
@@ -126,12 +127,9 @@ class Call:
     @property
     def variants(self) -> int:
         """How many changed copies of a row it can run side by side."""
-        counts = [
-            self.options.get(name, p.default)
-            for name, p in self.method.options.items()
-            if name in ("steps", "samples")
-        ]
-        return self.chain[-1].variants if len(self.chain) > 1 else max(counts, default=1)
+        base = self.chain[-1]
+        name = base.method.variants_option
+        return base.options.get(name, base.method.options[name].default) if name else 1
 
     def with_default(self, name: str, make: Callable[[], Any]) -> "Call":
         """With an array option filled in wherever it is wanted and was not given."""

@@ -1,9 +1,10 @@
 """Running a function of one row over many texts: packed, on all local devices, in few compiled shapes."""
 
+import math
 import time
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,15 @@ from jaxplain.models.layers import Linear
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.sampling import tokens_at_once
+from jaxplain.runtime.batching import (
+    Batching,
+    are_few,
+    batching,
+    is_out_of_memory,
+    narrowest_row,
+    needed_bytes,
+    usable_bytes,
+)
 from jaxplain.runtime.packing import Place, Shelf, by_slot, fill, one_a_row, packed
 from jaxplain.text.encoding import Tokens, length
 
@@ -26,6 +36,14 @@ from jaxplain.text.encoding import Tokens, length
 Step = Callable[[Transformer, Row, Any, Any, int], tuple[PyTree, PyTree]]
 # XLA maps fresh working memory for each call, so several batches share one.
 BATCHES_A_CALL = 32
+_Results = dict[int, tuple[PyTree, PyTree]]
+
+
+class _Work(NamedTuple):
+    step: Step
+    texts: Sequence[Tokens]
+    values: np.ndarray | None
+    arguments: Any
 
 
 def local_mesh() -> Mesh:
@@ -82,7 +100,7 @@ class Engine:
         self.compile_seconds = 0.0
         self.on_progress: Callable[[float], None] = lambda share: None
         self._share_done = 0.0
-        self._compiled: set[Hashable] = set()
+        self._needs: dict[Hashable, float] = {}
 
     @cached_property
     def _running(self) -> Transformer:
@@ -108,65 +126,79 @@ class Engine:
         packs: bool = True,
         variants: int = 1,
     ) -> list[tuple[PyTree, PyTree]]:
-        """For each text, its part of the step's two results, as NumPy arrays.
-
-        A step that runs several `variants` of a row fills its batch with those, and so wastes no spare rows.
-        """
+        """For each text, its part of the step's two results, as NumPy arrays."""
         lengths = [length(text) for text in texts]
-        results: dict[int, tuple[PyTree, PyTree]] = {}
-        arguments, self._share_done = self.replicated(arguments), 0.0
-        for shelf in packed(lengths) if packs else one_a_row(lengths):
-            # A few texts go a row at a time, so as not to pay for a full batch.
-            few = 2 * sum(lengths) <= self.batch_tokens * self.mesh.size
+        work, self._share_done = _Work(step, texts, values, self.replicated(arguments)), 0.0
+        few = are_few(sum(lengths), self.batch_tokens, self.mesh.size)
+        results: _Results = {}
+        for shelf in packed(lengths, narrowest_row()) if packs else one_a_row(lengths):
             while True:
-                rows_each = 1 if few else max(1, self.batch_tokens // (shelf.width * variants))
+                batch = self._fitting(work, shelf, variants, few)
                 try:
-                    results |= self._run_shelf(step, texts, values, arguments, shelf, rows_each)
+                    results |= self._run_shelf(work, shelf, batch)
                     break
                 except jax.errors.JaxRuntimeError as error:
-                    self._halve_after(error, rows_each, shelf.width)
+                    self._halve_after(error, batch, shelf.width)
         return [results[text] for text in range(len(texts))]
 
-    def _halve_after(self, error: Exception, rows_each: int, width: int) -> None:
-        if "RESOURCE_EXHAUSTED" not in str(error) and "out of memory" not in str(error).lower():
+    def _fitting(self, work: _Work, shelf: Shelf, variants: int, few: bool) -> Batching:
+        """The largest batch, up to `batch_tokens`, that this step can run in the device's memory."""
+        tokens = self.batch_tokens
+        while True:
+            batch = batching(tokens, shelf.width, variants, few)
+            excess = self._compile(work, shelf, batch) / max(usable_bytes(), 1)
+            if excess <= 1 or batch.is_smallest:
+                return batch
+            tokens >>= math.ceil(math.log2(excess))
+
+    def _halve_after(self, error: Exception, batch: Batching, width: int) -> None:
+        if not is_out_of_memory(error):
             raise error
-        if rows_each == 1 and self.batch_tokens < 2 * width:
+        if batch.is_smallest:
             raise JaxplainError(
-                f"The device ran out of memory on one row of {width} tokens. Lower max_length, or use fewer methods."
+                f"The device ran out of memory on one row of {width} tokens. Add --save-memory (save_memory "
+                "in Python), lower max_length, or use fewer methods."
             ) from error
-        self.batch_tokens //= 2
+        self.batch_tokens = batch.rows * batch.at_once * width // 2
         warn(f"The device ran out of memory. Going on with {self.batch_tokens} tokens a batch.")
 
-    def _run_shelf(
-        self, step: Step, texts: Sequence[Tokens], values: Any, arguments: Any, shelf: Shelf, rows_each: int
-    ) -> dict[int, tuple[PyTree, PyTree]]:
-        rows_a_batch = rows_each * self.mesh.size
-        rows_a_call = rows_a_batch * BATCHES_A_CALL
-        at_once = max(1, self.batch_tokens // (rows_each * shelf.width))
-        run = partial(_run_batches, self._running, step=step, mesh=self.mesh, at_once=at_once)
-        results: dict[int, tuple[PyTree, PyTree]] = {}
+    def _inputs(self, work: _Work, part: Shelf, batch: Batching) -> tuple[tuple[Any, ...], dict[int, Place]]:
+        """The arguments of one call, and where each text lies."""
+        size = batch.rows * self.mesh.size
+        rows, places = fill(work.texts, part, size * BATCHES_A_CALL, self.model.config.is_decoder)
+        inputs = rows, None if work.values is None else by_slot(work.values, places, rows)
+        inputs = jax.tree.map(lambda x: x.reshape(BATCHES_A_CALL, size, *x.shape[1:]), inputs)
+        return (self._running, *inputs, work.arguments, np.int32(-(-len(part.rows) // size))), places
+
+    def _compile(self, work: _Work, shelf: Shelf, batch: Batching) -> float:
+        """The bytes that a call needs. Compiling here lets it be timed apart from the work."""
+        inputs, _ = self._inputs(work, shelf._replace(rows=[]), batch)
+        leaves, structure = jax.tree.flatten(inputs[1:])
+        key = (work.step, batch, structure, *(leaf.shape for leaf in leaves))
+        if key not in self._needs:
+            start = time.perf_counter()
+            lowered = _run_batches.lower(*inputs, step=work.step, mesh=self.mesh, at_once=batch.at_once)
+            try:
+                self._needs[key] = needed_bytes(lowered.compile())
+            except jax.errors.JaxRuntimeError as error:  # a TPU's compiler refuses what will not fit
+                if not is_out_of_memory(error):
+                    raise
+                self._needs[key] = 2 * usable_bytes()
+            self.compile_seconds += time.perf_counter() - start
+        return self._needs[key]
+
+    def _run_shelf(self, work: _Work, shelf: Shelf, batch: Batching) -> _Results:
+        rows_a_call = batch.rows * self.mesh.size * BATCHES_A_CALL
+        results: _Results = {}
         running = None
         for first in range(0, len(shelf.rows), rows_a_call):
             part = shelf._replace(rows=shelf.rows[first : first + rows_a_call])
-            rows, places = fill(texts, part, rows_a_call, self.model.config.is_decoder)
-            inputs = rows, None if values is None else by_slot(values, places, rows)
-            inputs = jax.tree.map(lambda x: x.reshape(BATCHES_A_CALL, rows_a_batch, *x.shape[1:]), inputs)
-            self._compile(run, (*inputs, arguments))
-            started = run(*inputs, arguments, np.int32(-(-len(part.rows) // rows_a_batch))), places
+            inputs, places = self._inputs(work, part, batch)
+            started = _run_batches(*inputs, step=work.step, mesh=self.mesh, at_once=batch.at_once), places
             # The device works on this call while the host unpacks the one before.
-            results |= self._unpack(*running, texts) if running else {}
+            results |= self._unpack(*running, work.texts) if running else {}
             running = started
-        return results | (self._unpack(*running, texts) if running else {})
-
-    def _compile(self, run: partial[Any], inputs: Any) -> None:
-        """Run no batches, so that compiling can be timed apart from the work."""
-        leaves, structure = jax.tree.flatten(inputs)
-        key = (*run.keywords.values(), structure, *(leaf.shape for leaf in leaves))
-        if key not in self._compiled:
-            start = time.perf_counter()
-            jax.block_until_ready(run(*inputs, np.int32(0)))
-            self.compile_seconds += time.perf_counter() - start
-            self._compiled.add(key)
+        return results | (self._unpack(*running, work.texts) if running else {})
 
     def _unpack(self, outputs: PyTree, places: dict[int, Place], texts: Sequence[Tokens]) -> dict[int, Any]:
         by_token, by_text = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), outputs)

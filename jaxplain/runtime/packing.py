@@ -9,7 +9,6 @@ import numpy as np
 from jaxplain.models.row import Row
 from jaxplain.text.encoding import Tokens, length
 
-SHORTEST_PACKED_ROW = 64
 _TOKENS_A_SLOT = 8  # a row holds at most width / 8 texts, since the last block pays for every slot
 
 
@@ -41,7 +40,7 @@ def one_a_row(lengths: Sequence[int]) -> list[Shelf]:
     return list(shelves.values())
 
 
-def packed(lengths: Sequence[int], narrowest: int = SHORTEST_PACKED_ROW) -> list[Shelf]:
+def packed(lengths: Sequence[int], narrowest: int) -> list[Shelf]:
     """Best fit, longest first. A text that fits in no open row opens the narrowest that holds it."""
     if len(lengths) == 1:
         return one_a_row(lengths)

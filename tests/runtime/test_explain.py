@@ -19,7 +19,7 @@ from tests.support import error
 
 @given(st.lists(st.integers(1, 512), min_size=1, max_size=60))
 def test_packing_places_each_text_once(lengths):
-    shelves = packed(lengths)
+    shelves = packed(lengths, 64)
     assert sorted(text for shelf in shelves for row in shelf.rows for text in row) == list(
         range(len(lengths))
     )
@@ -121,11 +121,29 @@ def test_running_out_of_memory_halves_the_batch(monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return run(model, rows, *rest, **settings)
 
+    limited.lower = run.lower
     texts = sentences(80)
     expected = explainer().explain(texts)
     monkeypatch.setattr(engine, "_run_batches", limited)
     with pytest.warns(jx.JaxplainWarning, match="Going on with 128 tokens"):
         results = jx.Explainer(model(), tokenizer(), batch_tokens=256).explain(texts)
+    assert all(
+        error(a.scores["gradsam"], b.scores["gradsam"]) < 1e-4 for a, b in zip(results, expected, strict=True)
+    )
+
+
+def test_the_batch_follows_from_the_memory_and_the_method(monkeypatch):
+    chosen, run_shelf, texts = [], engine.Engine._run_shelf, sentences(400)
+    monkeypatch.setattr(
+        engine.Engine, "_run_shelf", lambda *given: chosen.append(given[-1].rows) or run_shelf(*given)
+    )
+    own = jx.Explainer(model(), tokenizer(), batch_tokens=1024)
+    expected = own.explain(texts)
+    (needed,) = own._pipeline.engine._needs.values()
+    monkeypatch.setattr(engine, "usable_bytes", lambda: 0.9 * needed)
+    results = own.explain(texts)
+    own.explain(texts, "random")
+    assert chosen == [16, 8, 16]
     assert all(
         error(a.scores["gradsam"], b.scores["gradsam"]) < 1e-4 for a, b in zip(results, expected, strict=True)
     )
