@@ -7,6 +7,7 @@ from .evaluation.checks import shortcut_recovery as shortcut_recovery
 from .evaluation.vocabulary import token_overlap as token_overlap
 from .evaluation.vocabulary import vocabulary_scores as vocabulary_scores
 from .explainer import Explainer as Explainer
+from .files.reading.examples import read_examples as read_examples
 from .heads import find_heads as find_heads
 from .methods.alti import alti as alti
 from .methods.attention import attention_rollout as attention_rollout
@@ -77,6 +78,7 @@ from .models.saving import save_model as save_model
 from .models.transformer import Transformer as Transformer
 from .passes.intermediates import intermediates as intermediates
 from .passes.target import contrast as contrast
+from .records import Example as Example
 from .results import Explanation as Explanation
 from .results import Explanations as Explanations
 from .results import Report as Report

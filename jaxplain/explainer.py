@@ -41,9 +41,9 @@ class Explainer:
     """A model and its tokenizer, from a name or a folder, or given as `Explainer(params, tokenizer)`.
 
     A text past `max_length` (the model's limit by default) is cut, or with `long="window"` read through
-    overlapping windows. `batch_tokens` sets the size of a batch on each device, and `chunk_size` how many
-    texts a host reads and saves at a time. With `distributed`, every host of a `jax.distributed` run makes
-    the same call, works on its own rows, and gets the whole result.
+    overlapping windows. `batch_tokens` bounds a batch on each device, `save_memory` trades time for memory, and
+    `chunk_size` is how many texts a host reads and saves at a time. With `distributed`, every host of a
+    `jax.distributed` run makes the same call, works on its own rows, and gets the whole result.
     """
 
     def __init__(
@@ -56,6 +56,7 @@ class Explainer:
         max_length: int | None = None,
         long: Long = "cut",
         batch_tokens: int | None = None,
+        save_memory: bool = False,
         chunk_size: int | None = None,
         progress: bool = True,
         distributed: bool = False,
@@ -84,7 +85,9 @@ class Explainer:
         encoder = encoder_for(self.tokenizer)
         special_ids = special_ids_of(self.tokenizer, config.is_decoder) | dict(config.special_ids)
         self.params = params.configured(
-            dtype=dtype or config.dtype, special_ids=tuple(sorted(special_ids.items()))
+            dtype=dtype or config.dtype,
+            special_ids=tuple(sorted(special_ids.items())),
+            save_memory=bool(save_memory) or config.save_memory,
         )
         self._pipeline = Pipeline(
             Engine(self.params, batch_tokens), encoder, max_length or config.max_length, long
@@ -162,6 +165,7 @@ class Explainer:
         answers: Iterable[Any] | None = None,
         rationales: Iterable[Any] | None = None,
         scores: Mapping[str, Iterable[Any]] | None = None,
+        compare_to: str | None = None,
         seed: int = 0,
         checkpoint: str | Path | None = None,
         resume: bool = False,
@@ -170,6 +174,7 @@ class Explainer:
 
         `answers` and `rationales` hold, for each text, (start, end) character spans: in the pair and in the
         text. `scores` brings attributions made elsewhere, as `{name: one array a text}`, one score a token.
+        With `compare_to`, every other method also gets a paired test against that one.
         """
         config = self.params.config
         brought = named_columns(scores)
@@ -182,10 +187,14 @@ class Explainer:
         corpus = Corpus(texts, target, config, pair=pairs, scores=brought, **columns)
         if taken := calls.keys() & set(scores or ()):
             raise JaxplainError(f"{min(taken)!r} names both a method and given scores. Rename the scores.")
+        if compare_to is not None:
+            check_choice("method to compare to", compare_to, [*calls, *(scores or ())])
         evaluator = Evaluator(self._pipeline, corpus, calls, metrics, seed, _texts_in)
         job = self._job(corpus, (calls, evaluator.measures, evaluator.rarities, seed), 64, checkpoint, resume)
         observed = self._run(job, corpus, evaluator.observe, "Evaluating")
-        report, cautions = build_report(observed, calls, scores or (), evaluator.measures, seed)
+        report, cautions = build_report(
+            observed, calls, scores or (), evaluator.measures, seed, compare_to, self._pipeline.encoder.spell
+        )
         optional = {
             "revision": self._revision,
             "target": None if target is None else corpus.describe_target(),
@@ -221,7 +230,7 @@ class Explainer:
         pipeline = self._pipeline
 
         def identity() -> dict[str, str]:
-            config = replace(self.params.config, name="")
+            config = replace(self.params.config, name="", save_memory=False)
             return {
                 "model": digest([config, pipeline.encoder.fingerprint, *jax.tree.leaves(self.params)]),
                 "data": digest(corpus.replayable()),

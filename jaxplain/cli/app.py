@@ -1,7 +1,7 @@
 """The commands and their options. What they do is imported late, so that --help is quick."""
 
+import sys
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal
@@ -28,6 +28,8 @@ def _top(
 ) -> None:
     """Explain Transformer text models, and measure how faithful the explanations are."""
     if show_version:
+        from importlib.metadata import version
+
         print(f"jaxplain {version('jaxplain')}")
         raise typer.Exit
     if context.invoked_subcommand is None:
@@ -66,6 +68,7 @@ def explain(
     resume: o.Resume = False,
     chunk_size: o.ChunkSize = None,
     batch_tokens: o.BatchTokens = None,
+    save_memory: o.SaveMemory = False,
     distributed: o.Distributed = False,
     coordinator: o.Coordinator = None,
     hosts: o.Hosts = None,
@@ -111,6 +114,7 @@ def evaluate(
     resume: o.Resume = False,
     chunk_size: o.ChunkSize = None,
     batch_tokens: o.BatchTokens = None,
+    save_memory: o.SaveMemory = False,
     distributed: o.Distributed = False,
     coordinator: o.Coordinator = None,
     hosts: o.Hosts = None,
@@ -224,4 +228,7 @@ def show(
 
 
 def main() -> None:
+    if sys.argv[1:2] != ["heads"]:  # a spaCy pipeline may need it
+        # Where PyTorch is installed, transformers would spend seconds importing it for a tokenizer.
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     run(app)

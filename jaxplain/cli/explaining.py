@@ -34,7 +34,16 @@ def _begin(
     given.output = given.output and given.output.expanduser()
     check_apart(given.source, given.output)
     hosts.together(lambda: bool(given.output and hosts.index == 0 and check_output(given.output)))
-    settings = ("dtype", "revision", "max_length", "long", "batch_tokens", "chunk_size", "distributed")
+    settings = (
+        "dtype",
+        "revision",
+        "max_length",
+        "long",
+        "batch_tokens",
+        "save_memory",
+        "chunk_size",
+        "distributed",
+    )
     explainer = Explainer(
         given.model, progress=not given.quiet, **{name: getattr(given, name) for name in settings}
     )

@@ -57,7 +57,8 @@ Split = Annotated[str | None, _reading("Of a data set.")]
 
 Resume = Annotated[bool, _running("Go on from where a stopped run with this --output ended.", "--resume")]
 ChunkSize = Annotated[int | None, _running("Rows that each host works on between saves.", min=1)]
-BatchTokens = Annotated[int | None, _running("Tokens in a batch on each device.", min=1)]
+BatchTokens = Annotated[int | None, _running("The most tokens in a batch on each device.", min=1)]
+SaveMemory = Annotated[bool, _running("Compute each block again in backward passes.", "--save-memory")]
 Distributed = Annotated[
     bool, _running("Share the rows among hosts that all run this command.", "--distributed")
 ]

@@ -55,7 +55,7 @@ def run(app: typer.Typer) -> None:
                 1,
             )
         except MemoryError:
-            _stop("Error: Out of memory. Lower --batch-tokens, --chunk-size or --max-length.", 1)
+            _stop("Error: Out of memory. Add --save-memory, or lower --batch-tokens or --max-length.", 1)
     if status == _INTERRUPTED:
         _stop("Interrupted. With --output, --resume goes on from the last saved chunk.", _INTERRUPTED)
     if status:

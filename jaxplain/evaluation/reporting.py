@@ -2,8 +2,9 @@
 
 import platform
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
+from itertools import product
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import jax
 from jaxplain.evaluation.evaluator import Observed, sharing_groups
 from jaxplain.evaluation.statistics import RESAMPLES, Observations, paired_test, summarise
 from jaxplain.methods.registry import Call
+from jaxplain.metrics.overlap import top_tokens
 from jaxplain.metrics.registry import Measure
 from jaxplain.records import ReportRecord
 
@@ -21,6 +23,8 @@ def build_report(
     brought: Iterable[str],
     measures: Mapping[str, Measure],
     seed: int,
+    compare_to: str | None,
+    spell: Callable[[Iterable[int]], list[str]],
 ) -> tuple[ReportRecord, list[str]]:
     """The report, and those of its notes that call for a warning."""
     tables: dict[str, dict[str, Observations]] = defaultdict(
@@ -47,6 +51,16 @@ def build_report(
     results = {
         method: {key: summarise(own, seed) for key, own in tables[method].items()} for method in methods
     }
+    for method, key in product(methods, measures):
+        own_table, result = tables[method][key], results[method][key]
+        if compare_to in methods and method != compare_to:
+            result["against"] = {
+                "method": compare_to,
+                **paired_test(own_table, tables[compare_to][key], seed),
+            }
+        if measures[key].metric.needs == "rarity" and result["n"]:
+            lists = top_tokens(own_table.means(), measures[key].classes, measures[key].options["k"])
+            result["top_tokens"] = [spell(own_table.token_ids()[own].tolist()) for own in lists]
     ceilings = [key for key, call in calls.items() if call.method.searches]
     comparisons = {}
     for key, measure in measures.items():
@@ -61,6 +75,10 @@ def build_report(
             comparisons[key] = {"leader": ranked[0], "runner_up": ranked[1], **test}
 
     cautions = [f"{note} ({count:,} of {texts:,} texts.)" for note, count in remarks.items()]
+    if compare_to is not None and compare_to not in methods:
+        cautions.append(
+            f"{compare_to} has a row for each layer, so nothing is compared to it. Name one layer."
+        )
     cautions += [
         f"No text counts for {key} with {', '.join(empty)}. Check its protocol against the input."
         for key in measures

@@ -33,12 +33,16 @@ class Observations:
             return np.array(self._values)
         rows = np.repeat(np.arange(len(self.texts)), list(map(len, self._values)))
         # Tokens that were never seen are left out, and each of the others keeps a column for every class.
-        tokens, classes = np.divmod(np.concatenate(self._columns), self.measure.classes)
-        seen, tokens = np.unique(tokens, return_inverse=True)
-        shape = len(self.texts), len(seen) * self.measure.classes
+        seen, count = self.token_ids(), self.measure.classes
+        tokens, classes = np.divmod(np.concatenate(self._columns), count)
+        columns = np.searchsorted(seen, tokens) * count + classes
         return csr_array(
-            (np.concatenate(self._values), (rows, tokens * self.measure.classes + classes)), shape
+            (np.concatenate(self._values), (rows, columns)), (len(self.texts), len(seen) * count)
         )
+
+    def token_ids(self) -> Int[np.ndarray, " ids"]:
+        """For a sparse table, the tokens that have columns."""
+        return np.unique(np.concatenate(self._columns) // self.measure.classes)
 
     def means(self) -> Float[np.ndarray, " K"]:
         return self.table().mean(0)

@@ -22,7 +22,8 @@ _GRADSAM_MAPS = {
 
 
 def _blocks(run: Run) -> list[tuple[jax.Array, jax.Array]]:
-    return list(zip(run.tensors.attention, run.gradients().attention, strict=True))
+    gradients = run.gradients()
+    return list(zip(gradients.probabilities, gradients.attention, strict=True))
 
 
 @method(source="Barkan et al. 2021", signed=False, **ONE_PASS)
@@ -37,8 +38,9 @@ def gradsam(
     The other variants are the paper's ablations: A, G, G⁺ and A ⊙ G. `axis="query"` scores a token by
     what it attends to, not by the attention it receives.
     """
-    maps = sum(_GRADSAM_MAPS[variant](a, g).sum((0, 1 if axis == "key" else 2)) for a, g in _blocks(run))
-    return maps / (run.config.layers * run.config.heads * run.row.lengths)
+    maps = [_GRADSAM_MAPS[variant](a, g).sum((0, 1 if axis == "key" else 2)) for a, g in _blocks(run)]
+    # In this order each block is reduced as it comes. XLA would fuse a sum of sums, and keep all blocks for it.
+    return (jnp.stack(maps) / (run.config.heads * run.row.lengths)).mean(0)
 
 
 @method(source="Qiang et al. 2022 (Grads)", signed=True, **ONE_PASS)
@@ -50,7 +52,7 @@ def attention_gradient(run: Run) -> Scores:
 @method(source="Qiang et al. 2022 (AttGrads)", signed=True, **ONE_PASS)
 def attention_x_gradient(run: Run) -> Scores:
     """Attention from the readout token times its gradient, averaged over heads and summed over blocks."""
-    return run.readout @ sum((a * g).mean(0) for a, g in _blocks(run))
+    return jnp.stack([run.readout @ (a * g).mean(0) for a, g in _blocks(run)]).sum(0)
 
 
 @method(source="Song et al. 2024 (CAM)", signed=False, **ONE_PASS)

@@ -1,9 +1,10 @@
 """How far the classes' most important tokens are the same ones."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
 from jaxplain.methods.options import Count
 from jaxplain.metrics.calling import metric
@@ -11,18 +12,18 @@ from jaxplain.metrics.registry import Curve, Measured, Options, Trial
 from jaxplain.passes.subject import Asking
 
 
+def top_tokens(weights: Float[np.ndarray, " ids*C"], classes: int, k: int) -> list[Int[np.ndarray, " k"]]:
+    """Each class's weightiest tokens, in order. One with no weight in a class is not on its list."""
+    weighed = ((np.flatnonzero(own), own) for own in weights.reshape(-1, classes).T)
+    return [tokens[np.argsort(-own[tokens], stable=True)[:k]] for tokens, own in weighed]
+
+
 def _overlaps(
     weights: Float[np.ndarray, " ids*C"], classes: int, sizes: np.ndarray
 ) -> Float[np.ndarray, " K"]:
-    by_class = weights.reshape(-1, classes)
-    by_class = by_class[by_class.any(-1)].T
-    # A token with no weight in a class is not on that class's list.
-    places = np.where(
-        by_class != 0, np.argsort(np.argsort(np.where(by_class != 0, -by_class, np.inf), stable=True)), np.inf
-    )
-    listed: Bool[np.ndarray, "K C ids"] = places < sizes[:, None, None]
-    lists = listed.sum(1)
-    return (lists * (lists - 1)).sum(-1) / (sizes * classes * (classes - 1))
+    pairs = list(combinations(top_tokens(weights, classes, sizes.max()), 2))
+    shared = [sum(len(np.intersect1d(a[:k], b[:k], assume_unique=True)) for a, b in pairs) for k in sizes]
+    return np.array(shared) / (sizes * len(pairs))
 
 
 def _at(weights: Float[np.ndarray, "... ids*C"], options: Options, sizes: np.ndarray) -> np.ndarray:

@@ -81,8 +81,8 @@ def aopc(
 
     `removal` defaults to "delete", and to "pad" for the mask_lrp preset.
     """
-    intact, changed, target, counted = yield from _before_and_after(trial, locals())
-    falls = (probabilities(intact, trial.config) - probabilities(changed, trial.config))[:, target]
+    intact, changed, _, counted = yield from _before_and_after(trial, locals())
+    falls = trial.fall_between(intact, changed)
     return Measured(abs(falls) if preset == "attcat" else falls, counted)
 
 

@@ -37,6 +37,7 @@ class Config:
     task: Task = "classification"
     labels: tuple[str, ...] = ()
     dtype: Precision = "float32"
+    save_memory: bool = False  # a backward pass computes each block again
     special_ids: tuple[tuple[str, int], ...] = ()
     vocabulary_digest: str | None = None
     name: str = ""

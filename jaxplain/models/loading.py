@@ -40,12 +40,14 @@ def load_model(
     task: Task | None = None,
     key: PRNGKeyArray | None = None,
     revision: str | None = None,
+    save_memory: bool = False,
 ) -> Transformer:
     """Load a checkpoint by its Hub name or from a folder.
 
     `dtype` sets the inputs of matrix products. `labels` names the classes. `task` overrides what the
     checkpoint says its classifier is for. `num_labels` or `key` asks for a fresh head in place of the
-    checkpoint's; for question answering pass `task="question_answering"` and `key`.
+    checkpoint's; for question answering pass `task="question_answering"` and `key`. With `save_memory`,
+    backward passes compute each block again instead of keeping its values.
     """
     check_choice("dtype", dtype, get_args(Precision))
     if dtype == "float64" and not jax.config.read("jax_enable_x64"):
@@ -56,7 +58,8 @@ def load_model(
         check_choice("task", task, get_args(Task))
     config, raw = read_config(name_or_folder, revision)
     folder = locate(name_or_folder, revision, weights=True)
-    config = replace(config, dtype=dtype, **describe_vocabulary(folder, config, raw, special_ids or {}))
+    vocabulary = describe_vocabulary(folder, config, raw, special_ids or {})
+    config = replace(config, dtype=dtype, save_memory=bool(save_memory), **vocabulary)
     tensors = _with_prefix(read_tensors(folder), config)
 
     if num_labels is not None or key is not None:

@@ -1,14 +1,25 @@
 """What a pass can see and disturb inside the model."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-Kind = Literal["hidden", "attention", "values", "preactivation"]
+from jaxplain.models.recomputing import recomputed
+
+Kind = Literal["hidden", "attention", "values", "preactivation", "echo"]
 Site = tuple[Kind, int]
+
+
+@jax.custom_vjp
+def _echoed(x: Array, probe: Array) -> Array:
+    """x, which a backward pass sends to the probe. It can then be read without having been kept."""
+    return x
+
+
+_echoed.defvjp(lambda x, _: (x, x), lambda x, incoming: (incoming, x))
 
 
 class Taps:
@@ -23,7 +34,20 @@ class Taps:
 
     def __call__(self, kind: Kind, layer: int, x: Array) -> Array:
         self.seen[kind, layer] = x
+        if kind == "attention" and ("echo", layer) in self.probes:
+            x = _echoed(x, self.probes["echo", layer])
         return x + self.probes[kind, layer] if (kind, layer) in self.probes else x
+
+    def recomputing(self, part: Callable[..., Array], x: Array) -> Array:
+        """`part(x, taps=self)`, of which a backward pass keeps only the input."""
+
+        def run(x: Array) -> tuple[Array, tuple[dict[Site, Array], PRNGKeyArray | None]]:
+            own = Taps(self.probes, self._key)
+            return part(x, taps=own), (own.seen, own._key)
+
+        x, (seen, self._key) = recomputed(run, x)
+        self.seen |= seen
+        return x
 
     def dropout(self, x: Array, rate: float) -> Array:
         if self._key is None or rate == 0:

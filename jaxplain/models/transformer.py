@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -122,7 +123,8 @@ class Transformer(nnx.Module):
             with jax.named_scope(f"block{layer}"):
                 only = row.readout if prune and layer == config.layers - 1 else None
                 rules = replace(rules, layer=layer, segments=row.segments)
-                x = block(taps("hidden", layer, x), visible, rules, taps, only)
+                x, run = taps("hidden", layer, x), partial(block, visible=visible, rules=rules, only=only)
+                x = taps.recomputing(run, x) if config.save_memory else run(x, taps=taps)
         rules = replace(rules, layer=config.layers)
         x = taps("hidden", config.layers, rules.norm(self.norm, x) if config.is_decoder else x)
         if isinstance(self.head, LMHead):

@@ -8,8 +8,10 @@ from jaxtyping import Array, Float
 
 from jaxplain.models.row import Row
 from jaxplain.models.rules import Rules
-from jaxplain.models.taps import Site, Taps
+from jaxplain.models.taps import Kind, Site, Taps
 from jaxplain.models.transformer import Transformer
+
+_KINDS: tuple[Kind, ...] = ("hidden", "attention", "values")
 
 
 class Tensors(NamedTuple):
@@ -19,6 +21,8 @@ class Tensors(NamedTuple):
     hidden: list[Float[Array, "T D"]]  # L + 1; when pruned, the last is zero away from the readout
     attention: list[Float[Array, "H T T"]]  # L; zero between texts, and between a text and padding
     values: list[Float[Array, "H T d"]]  # L
+    # Attention itself. To read it beside a gradient, take the gradient's, which `save_memory` need not keep.
+    probabilities: list[Float[Array, "H T T"]]
 
 
 class Forward:
@@ -39,8 +43,14 @@ class Forward:
 
     def backward(self, seed: Float[Array, "T_or_S C"]) -> Tensors:
         """What `seed`, placed on the logits, sends to every tensor. The compiler drops what goes unread."""
-        sent, same_text = self._gather(*self._pull_back(seed)), self._row.same_text
-        return sent._replace(attention=[jnp.where(same_text, own, 0) for own in sent.attention])
+        words, at = self._pull_back(seed)
+        sent, same_text = self._gather(words, at), self._row.same_text
+        return sent._replace(
+            attention=[own * same_text for own in sent.attention],
+            probabilities=[
+                at.get(("echo", layer), kept) for layer, kept in enumerate(self.tensors.attention)
+            ],
+        )
 
     def _probes(self, model: Transformer, like: Array) -> dict[Site, Array]:
         config, (tokens, width) = model.config, like.shape
@@ -50,6 +60,8 @@ class Forward:
         for layer in range(config.layers):
             shapes["hidden", layer] = (tokens, width)
             shapes["attention", layer] = (config.heads, tokens, tokens)
+            if config.save_memory:
+                shapes["echo", layer] = shapes["attention", layer]
             shapes["values", layer] = (config.heads, tokens, width // config.heads)
         # Unlike jnp.zeros, these vary over devices as their model does, which shard_map relies on.
         return {site: jnp.zeros_like(like, shape=shape) for site, shape in shapes.items()}
@@ -59,9 +71,5 @@ class Forward:
         last = at["hidden", self._layers]
         if self._pruned:
             last = jnp.where(row.indicator(row.readout)[:, None], row.per_token(last), 0)
-        return Tensors(
-            words,
-            [at["hidden", layer] for layer in blocks] + [last],
-            [at["attention", layer] for layer in blocks],
-            [at["values", layer] for layer in blocks],
-        )
+        hidden, attention, values = ([at[kind, layer] for layer in blocks] for kind in _KINDS)
+        return Tensors(words, [*hidden, last], attention, values, probabilities=attention)

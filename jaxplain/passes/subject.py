@@ -54,6 +54,9 @@ class Subject:
         """P(x) − P(x with each set removed)."""
         intact = yield from self.intact_logits()
         changed = yield from self.logits_without(removed, removal)
+        return self.fall_between(intact, changed)
+
+    def fall_between(self, intact: Float[Array, " C"], changed: Float[Array, "K C"]) -> Float[Array, " K"]:
         change = probabilities(intact, self.config) - probabilities(changed, self.config)
         return change[:, self.explained_class(intact)]
 

@@ -103,10 +103,6 @@ def from_log_odds(log_odds: Array, objective: Objective, config: Config) -> Arra
     return -log_probability if objective == "loss" else jnp.exp(log_probability)
 
 
-def class_probability(logits: Float[Array, "S C"], classes: Int[Array, " S"], config: Config) -> Array:
-    return from_log_odds(class_log_odds(logits, classes, config), "probability", config)
-
-
 def read_target(target: TargetLike, rows: Row, config: Config) -> Target:
     """A user's target for a batch with one text a row. It is checked unless it is traced."""
     config.check_explainable()

@@ -15,7 +15,7 @@ from jaxplain.methods.registry import all_methods, read_methods
 from jaxplain.passes.target import Target
 from jaxplain.runtime.packing import fill, packed
 from jaxplain.text.encoding import encoder_for
-from tests.families import PAIRS, TEXTS, model, tokenizer
+from tests.families import PAIRS, TEXTS, checkpoint, model, tokenizer
 from tests.methods.matrix import KINDS, TRACEABLE, options
 from tests.support import error
 
@@ -122,3 +122,18 @@ def test_lowers_for_accelerators(name):
 def test_a_search_refuses_to_be_traced():
     with pytest.raises(jx.JaxplainError, match="runs on the host"):
         jax.jit(jx.beam_search)(model(), batch_of())
+
+
+@pytest.mark.parametrize("family", ["bert", pytest.param("gpt2", marks=pytest.mark.slow)])
+def test_saving_memory_changes_no_score_or_gradient(family, x64):
+    batch, plain = batch_of(family), model(family, dtype="float64")
+
+    @partial(jax.grad, has_aux=True)
+    def gradient(params):
+        scores = jx.attribute(params, batch, ["gradsam", "attcat", "transformer_attribution"])
+        logits = jx.logits(params, batch, dropout_key=jax.random.key(0))
+        return sum(jnp.square(own).sum() for own in (logits, *scores.values())), scores
+
+    saving = jx.load_model(checkpoint(family), "float64", save_memory=True)
+    ours, expected = (jax.tree.leaves(jax.jit(gradient)(params)) for params in (saving, plain))
+    assert all(np.allclose(a, b, rtol=1e-6, atol=1e-9) for a, b in zip(ours, expected, strict=True))

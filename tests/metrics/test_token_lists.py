@@ -68,6 +68,8 @@ def test_token_overlap(labels):
             TEXTS, "gradsam", {"own": ("token_overlap", {"k": 6, "corpus": CORPUS})}
         )
         assert report.results["gradsam"]["own"]["curve"]["y"] == pytest.approx(curve)
+        lists = [tokenizer().convert_ids_to_tokens(list(dict(own.most_common(6)))) for own in weights]
+        assert report.results["gradsam"]["own"]["top_tokens"] == lists
 
 
 def test_without_a_corpus_rarity_is_that_of_english():

@@ -127,6 +127,15 @@ def observed(values):
     return observations
 
 
+def test_every_method_is_tested_against_the_named_one():
+    results = explainer().evaluate(TEXTS, ["gradsam", "attcat"], compare_to="attcat").results
+    assert "against" not in results["attcat"]["aopc"]
+    for method in ("gradsam", "random"):
+        own = results[method]["aopc"]
+        assert own["against"]["method"] == "attcat"
+        assert own["against"]["difference"] == pytest.approx(own["mean"] - results["attcat"]["aopc"]["mean"])
+
+
 def test_intervals_and_the_paired_test_agree_with_scipy():
     generator = np.random.default_rng(0)
     first = generator.normal(size=300)
@@ -144,6 +153,7 @@ def test_intervals_and_the_paired_test_agree_with_scipy():
     ("given", "message"),
     [
         ({"metrics": "hiding_game"}, "needs gold labels"),
+        ({"compare_to": "attcat"}, "gradsam, random"),
         ({"metrics": "auprc"}, "needs human rationales"),
         ({"metrics": "aopk"}, "Did you mean 'aopc'"),
         ({"metrics": "seed_robustness"}, "ranks no methods"),
