@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import jaxplain as jx
 from jaxplain.cli.options import DEFAULT_MODEL as DEFAULT_MODEL
-from jaxplain.files.reading.examples import read_examples
 
 RESULTS = Path(__file__).parent / "results"
 _STATUS = Path("/proc/self/status")
@@ -25,7 +25,7 @@ _STATUS = Path("/proc/self/status")
 
 def read(data, name, count=None):
     """Texts and their labels, as numbers, from a file in the data folder."""
-    examples = list(read_examples(Path(data) / name, wants_label=True))[:count]
+    examples = list(jx.read_examples(Path(data) / name, wants_label=True))[:count]
     return [example.text for example in examples], [int(example.label) for example in examples]
 
 
@@ -77,23 +77,35 @@ def _with_peak(prepare, arguments):
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak of loading
     jax.block_until_ready(job())
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized() and (on_device := torch.cuda.max_memory_allocated()):
+        return on_device / 1e9
     if on_device := (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use"):
         return on_device / 1e9
+    return resident_gigabytes("VmHWM")
+
+
+def resident_gigabytes(field="VmRSS"):
+    """Now, or with "VmHWM" at the peak. Outside Linux, always at the peak."""
     if _STATUS.exists():
-        return int(_STATUS.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+        return int(_STATUS.read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e9
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+
+
+def in_new_process(function, *arguments):
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def peak_gigabytes(prepare, *arguments):
     """The peak memory of a new process, while it runs the job that `prepare(*arguments)` returns."""
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_with_peak, prepare, arguments).result()
+    return in_new_process(_with_peak, prepare, arguments)
 
 
 def machine():
     versions = {}
-    for package in ("jaxplain", "jax", "torch", "transformers", "captum"):
+    for package in ("jaxplain", "jax", "torch", "transformers", "captum", "interpreto"):
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     processor = platform.processor()
@@ -129,3 +141,10 @@ def record(path, name, result):
     print(name, json.dumps(result), flush=True)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(json.dumps(recorded(path) | {name: result}, indent=1) + "\n")
+
+
+def table(headings, rows):
+    lines = [" | ".join(str(cell).replace("|", r"\|") for cell in row) for row in (headings, *rows)]
+    return "\n".join(
+        [f"| {lines[0]} |", "|---" * len(headings) + "|", *(f"| {line} |" for line in lines[1:])]
+    )

@@ -1,0 +1,1 @@
+"""The five papers' experiments, one script each, on the public API."""
