@@ -20,6 +20,7 @@ MAIN = "aopc:removal=mask"
 OTHERS = ["aopc:removal=delete", "aopc:removal=pad", "aopc:removal=hide", "sufficiency"]
 RIVALS = ("attcat", "attn_lrp", "iterative_removal")
 SENTENCES_A_BLOCK = 60
+CHEAPER = {"shapley_sampling": "shapley_sampling:samples=5", "beam_search": GREEDY}  # than their defaults
 VARIANTS = [
     *(
         f"iterative_removal:base={base},tries=1"
@@ -89,22 +90,36 @@ def choosing(given):
     if not mask.exists():
         treebank = Path(given.data) / "ud_english_ewt/en_ewt-ud-dev.conllu.gz"
         jx.find_heads(study.explainer.params, study.explainer.tokenizer, treebank).save(mask)
-    names = [
-        *(name for name in all_methods() if name not in ("beam_search", "random")),
-        "decompx:bias=none",
-        GREEDY,
-    ]
-    study.measure("choosing", {name: name for name in names} | {"mask_lrp": f"mask_lrp:head_mask={mask}"})
+    methods = {name: name for name in [*all_methods(), "decompx:bias=none"] if name != "random"}
+    methods |= {"mask_lrp": f"mask_lrp:head_mask={mask}"}
+    for name, cheaper in CHEAPER.items():
+        del methods[name]
+        methods[cheaper] = cheaper
+    study.measure("choosing", methods)
 
 
 def sentences(given):
-    study = Study(given, read(given.data, "sst2/dev.tsv", given.texts or 300)[0], SENTENCES_A_BLOCK)
-    study.measure("sentences", [*RIVALS, GREEDY], [MAIN, *OTHERS])
+    texts = read(given.data, "sst2/dev.tsv", given.texts or 300)[0]
+    Study(given, texts, SENTENCES_A_BLOCK).measure("sentences", ["attcat", "iterative_removal", GREEDY])
+
+
+def other_tests(given):
+    """Those that iterative_removal and the search did not adapt to."""
+    texts = read(given.data, "sst2/dev.tsv", given.texts or 60)[0]
+    Study(given, texts, SENTENCES_A_BLOCK).measure("other_tests", [*RIVALS, GREEDY], OTHERS)
 
 
 def reviews(given):
     texts = read(given.data, "imdb/test_subset.jsonl.gz", given.texts or 10)[0]
-    Study(given, texts, 1, max_length=128).measure("reviews", [*RIVALS, GREEDY])
+    study = Study(given, texts, 1, max_length=128)
+    report = study.measure("reviews", RIVALS)
+    # No step can lower the probability below 0, and the last step masks everything, whatever the ranking.
+    intact = np.mean([own.probability for own in study.explainer.explain(texts, "random")])
+    limit = 0.9 * intact + 0.1 * report.results["random"][MAIN]["curve"]["y"][-1]
+    record(given.output, "reviews", recorded(given.output)["reviews"] | {"limit": limit})
+    Study(given, texts[: given.searched], 1, max_length=128).measure(
+        "searched_reviews", ["iterative_removal", GREEDY]
+    )
 
 
 def variants(given):
@@ -114,7 +129,7 @@ def variants(given):
     Study(given, texts, len(texts)).measure("variants", VARIANTS)
 
 
-JOBS = {job.__name__: job for job in (choosing, sentences, reviews, variants)}
+JOBS = {job.__name__: job for job in (choosing, sentences, other_tests, reviews, variants)}
 
 
 def main(arguments=None):
@@ -126,6 +141,7 @@ def main(arguments=None):
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--texts", type=int, help="in place of each job's own number")
+    parser.add_argument("--searched", type=int, help="search only this many of the reviews")
     parser.add_argument("--busy", action="store_true", help="other work is running, so keep no times")
     parser.add_argument("--cache", type=Path, default=Path("build/faithfulness"))
     parser.add_argument("--output", type=Path, default=RESULTS / "faithfulness.json")

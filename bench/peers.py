@@ -10,8 +10,28 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 torch.set_flush_denormal(True)
 
 
+def _block(layer, x, visible, probe):
+    """A BERT block. A compiled graph gives gradients only to its inputs, so attention gets a probe."""
+    own = layer.attention.self
+    query, key, value = (
+        part(x).unflatten(-1, (own.num_attention_heads, -1)).transpose(1, 2)
+        for part in (own.query, own.key, own.value)
+    )
+    if probe is None:
+        attention, context = (
+            None,
+            torch.nn.functional.scaled_dot_product_attention(query, key, value, visible),
+        )
+    else:
+        scores = (query @ key.mT * query.shape[-1] ** -0.5).masked_fill(~visible, -torch.inf)
+        attention = scores.softmax(-1) + probe
+        context = attention @ value
+    x = layer.attention.output(context.transpose(1, 2).flatten(2), x)
+    return layer.output(layer.intermediate(x), x), attention
+
+
 class Peer:
-    """Tuned: sorted batches, frozen weights, and fused attention where no attention is read."""
+    """Tuned: sorted batches, frozen weights, fused attention where none is read, and perhaps `torch.compile`."""
 
     def __init__(self, folder, dtype="float32", tuned=True, batch_size=16):
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -21,6 +41,24 @@ class Peer:
         )
         self.model.to(self.device).eval().requires_grad_(not tuned)
         self.tuned, self.batch_size = tuned, batch_size if tuned else 1
+        self.compiled, self._block = False, torch.compile(_block, dynamic=True)
+
+    def _through_compiled_blocks(self, ids, mask, probes):
+        x, attentions = self.model.bert.embeddings(ids).requires_grad_(probes[0] is not None), []
+        for layer, probe in zip(self.model.bert.encoder.layer, probes, strict=True):
+            x, attention = self._block(layer, x, mask.bool()[:, None, None], probe)
+            attentions.append(attention)
+        return self.model.classifier(self.model.bert.pooler(x)), attentions
+
+    def _compiled_passes(self, ids, mask):
+        config, (count, width) = self.model.config, ids.shape
+        shape, like = (
+            (count, config.num_attention_heads, width, width),
+            {"dtype": self.model.dtype, "device": self.device},
+        )
+        probes = [torch.zeros(shape, **like, requires_grad=True) for _ in range(config.num_hidden_layers)]
+        logits, attentions = self._through_compiled_blocks(ids, mask, probes)
+        return [own.detach() for own in attentions], torch.autograd.grad(logits.max(-1).values.sum(), probes)
 
     def encode(self, texts):
         return self.tokenizer(texts, truncation=True, max_length=512)["input_ids"]
@@ -37,6 +75,8 @@ class Peer:
 
     def passes(self, ids, mask, hidden=False):
         """Attention and the blocks' inputs, then their gradients for the predicted class."""
+        if self.compiled and not hidden:
+            return self._compiled_passes(ids, mask)
         embeddings = self.model.get_input_embeddings()(ids).requires_grad_()
         out = self.model(
             inputs_embeds=embeddings, attention_mask=mask, output_attentions=True, output_hidden_states=hidden
@@ -96,9 +136,13 @@ class Peer:
         found = np.zeros((len(rows), self.model.config.num_labels))
         with torch.inference_mode():
             for members, ids, mask in self.batches(rows):
-                found[members] = (
-                    self.model(ids, attention_mask=mask).logits.double().log_softmax(-1).cpu().numpy()
-                )
+                if self.compiled:
+                    logits, _ = self._through_compiled_blocks(
+                        ids, mask, [None] * self.model.config.num_hidden_layers
+                    )
+                else:
+                    logits = self.model(ids, attention_mask=mask).logits
+                found[members] = logits.double().log_softmax(-1).cpu().numpy()
         self.model.set_attn_implementation("eager")
         return found
 
@@ -150,6 +194,20 @@ class Peer:
             }
         self.model.set_attn_implementation("eager")
         return [scores[row] for row in range(len(rows))]
+
+    def interpreto_saliency(self, texts):
+        """The sum over features of |word embedding × gradient|."""
+        from interpreto import Granularity, Saliency
+
+        order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+        method = Saliency(
+            self.model, self.tokenizer, batch_size=self.batch_size, granularity=Granularity.ALL_TOKENS
+        )
+        found = dict(zip(order, method.explain([texts[row] for row in order]), strict=True))
+        return [
+            self.model.config.hidden_size * found[row].attributions[0].cpu().numpy()
+            for row in range(len(texts))
+        ]
 
     def penalty_step(self, texts, labels, avoided):
         """A function that makes one AdamW step on cross-entropy plus the share of Grad-SAM on some ids."""

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from bench.common import table
 from jaxplain.methods.registry import all_methods
 from jaxplain.metrics.registry import all_metrics
 
@@ -12,13 +13,6 @@ ROOT = Path(__file__).parents[1]
 
 def results(name):
     return json.loads((ROOT / "bench" / "results" / f"{name}.json").read_text())
-
-
-def table(headings, rows):
-    lines = [" | ".join(str(cell).replace("|", r"\|") for cell in row) for row in (headings, *rows)]
-    return "\n".join(
-        [f"| {lines[0]} |", "|---" * len(headings) + "|", *(f"| {line} |" for line in lines[1:])]
-    )
 
 
 def methods():

@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from bench import speed
+from bench import speed, throughput
 from bench.synthetic import write_random_bert
 
 pytestmark = pytest.mark.peer
 
 
-@pytest.mark.parametrize("job", ["gradsam", "integrated_gradients", "evaluation", "penalty"])
+@pytest.mark.parametrize("job", ["gradsam", "integrated_gradients", "evaluation", "penalty", "one_sentence"])
 def test_a_job_agrees_with_its_peer(job, tmp_path, monkeypatch):
     pytest.importorskip("captum")
-    monkeypatch.setattr(speed, "peak_gigabytes", lambda *_: 0.0)
+    monkeypatch.setattr(throughput, "peak_gigabytes", lambda *_: 0.0)
     model = write_random_bert(tmp_path, width=16, layers=2, heads=2)
     speed.main(
         [
@@ -22,6 +22,7 @@ def test_a_job_agrees_with_its_peer(job, tmp_path, monkeypatch):
             str(model),
             "--texts",
             "10",
+            "--no-compile",
             "--rounds",
             "1",
             "--output",

@@ -1,0 +1,76 @@
+"""jaxplain and its peers, set up alike for a job."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import jaxplain as jx
+from bench.common import read, seconds
+from bench.synthetic import random_texts
+
+
+@dataclass
+class Setup:
+    model: str
+    default_model: str
+    data: str | None
+    dtypes: list[str]
+    rounds: int
+    texts: int | None  # in place of each job's own number
+    peers: bool
+    compiles: bool  # whether the peers try torch.compile
+
+    def sentences(self, count):
+        count = self.texts or count
+        return read(self.data, "sst2/dev.tsv", count) if self.data else random_texts(count)
+
+    def reviews(self, count):
+        """Texts that fill all 512 positions."""
+        texts = (
+            read(self.data, "imdb/test_subset.jsonl.gz")[0] if self.data else random_texts(count, 520, 521)[0]
+        )
+        return [text for text in texts if len(text.split()) > 512][:count]
+
+    def explainer(self, dtype="float32", **settings):
+        return jx.Explainer(self.model, dtype=dtype, progress=False, **settings)
+
+    def peer(self, dtype="float32", trial=None, sizes=(8, 16, 32), may_compile=False, **settings):
+        """With a `trial`, in the settings that do it fastest."""
+        from bench.peers import Peer
+
+        peer = Peer(self.model, dtype, **settings)
+
+        def time_at(size):
+            peer.batch_size = size
+            return seconds(partial(trial, peer))
+
+        if trial:
+            peer.gradsam(["a"] * 2)
+            times = {size: time_at(size) for size in sizes}
+            peer.batch_size = best = min(times, key=times.get)
+            if may_compile and self.compiles:
+                peer.compiled = True
+                trial(peer)
+                peer.compiled = time_at(best) < times[best]
+        return peer
+
+
+def scores_by(explainer, texts, method="gradsam"):
+    return [result.scores[method] for result in explainer.explain(texts, method)]
+
+
+def agreed(error, allowed):
+    if not error <= allowed:
+        raise SystemExit(f"The results differ by {error:.2g}, so their times cannot be compared.")
+    return error
+
+
+def compared(times):
+    ours = times["jaxplain"]
+    return {
+        "seconds": times,
+        "speedup": {name: own / ours for name, own in times.items() if name != "jaxplain"},
+    }
+
+
+def settings_of(peer):
+    return {"pytorch_batch_size": peer.batch_size, "pytorch_compiled": peer.compiled}

@@ -1,0 +1,233 @@
+"""Warm speed on batches of texts."""
+
+from functools import partial
+from importlib.util import find_spec
+
+import jax
+import numpy as np
+from scipy.stats import spearmanr
+
+import jaxplain as jx
+from bench.common import Peak, block_weights, interleaved, peak_gigabytes, seconds, worst_error
+from bench.contestants import agreed, compared, scores_by, settings_of
+from jaxplain.runtime.corpus import Corpus, gold_column
+from jaxplain.training.examples import Epochs, prepare
+from jaxplain.training.step import adamw, loss, make_steps, stacked
+
+EIGHT_METHODS = (
+    "gradsam", "attcat", "cat", "raw_attention", "attention_rollout", "attention_gradient",
+    "attention_x_gradient", "generic_attention",
+)  # fmt: skip
+TEN_METHODS = (*EIGHT_METHODS, "gradient_x_input", "layer_grad_cam")
+PENALTY_STEPS = 3
+
+
+def _explaining(setup, texts, method="gradsam", dtype="float32", settings=None):
+    return partial(scores_by, setup.explainer(dtype, **settings or {}), texts, method)
+
+
+def _peer_explaining(setup, texts):
+    return partial(setup.peer(batch_size=len(texts)).gradsam, texts)
+
+
+def _gradsam_against_pytorch(setup, texts, dtype, exact, sizes):
+    explainer, peak = setup.explainer(dtype), Peak(dtype)
+    jobs = {"jaxplain": partial(scores_by, explainer, texts), "peak": peak}
+    ours = jobs["jaxplain"]()
+    result = {"texts": len(texts), "tokens": sum(map(len, ours))}
+    if dtype != "float32":
+        result["spearman_with_float32"] = np.mean(
+            [spearmanr(a, b).statistic for a, b in zip(ours, exact(), strict=True)]
+        )
+    if setup.peers:
+        peer = setup.peer(dtype, lambda peer: peer.gradsam(texts), sizes, may_compile=True)
+        jobs["pytorch_tuned"] = partial(peer.gradsam, texts)
+        result |= settings_of(peer)
+        if dtype == "float32":
+            result["error_against_pytorch"] = agreed(worst_error(ours, peer.gradsam(texts)), 1e-3)
+    times = interleaved(jobs, setup.rounds)
+    del times["peak"]
+    flops = 4 * block_weights(explainer.params) * result["tokens"] / times["jaxplain"]
+    return (
+        result
+        | compared(times)
+        | {
+            "texts_per_second": len(texts) / times["jaxplain"],
+            "peak_gflops": peak.flops / 1e9,
+            "share_of_peak": flops / peak.flops,
+            "compile_seconds": explainer._pipeline.engine.compile_seconds,
+        }
+    )
+
+
+def gradsam(setup):
+    texts, results = setup.sentences(256)[0], {}
+    loop = seconds(partial(setup.peer(tuned=False).gradsam, texts)) if setup.peers else None
+    for dtype in setup.dtypes:
+        own = _gradsam_against_pytorch(setup, texts, dtype, lambda: _explaining(setup, texts)(), (8, 16, 32))
+        own |= compared(own["seconds"] | ({"pytorch_loop": loop} if loop else {}))
+        results[dtype] = own | {"peak_gigabytes": peak_gigabytes(_explaining, setup, texts, "gradsam", dtype)}
+    return results
+
+
+def reviews(setup):
+    texts = setup.reviews(setup.texts or 4)
+    return {
+        dtype: _gradsam_against_pytorch(setup, texts, dtype, lambda: _explaining(setup, texts)(), (1, 2, 4))
+        for dtype in setup.dtypes
+    }
+
+
+def memory(setup):
+    """Eight texts of 512 tokens, in one batch or as jaxplain would batch them."""
+    texts, whole = setup.reviews(8), {"batch_tokens": 8 * 512}
+    settings = {"default": {}, "one_batch": whole, "one_batch_saving": whole | {"save_memory": True}}
+    peaks = {
+        name: peak_gigabytes(_explaining, setup, texts, "gradsam", "float32", own)
+        for name, own in settings.items()
+    }
+    peaks |= {"pytorch_one_batch": peak_gigabytes(_peer_explaining, setup, texts)} if setup.peers else {}
+    jobs = {
+        "default": _explaining(setup, texts[:2]),
+        "saving": _explaining(setup, texts[:2], settings={"save_memory": True}),
+    }
+    error = agreed(worst_error(jobs["saving"](), jobs["default"]()), 1e-3)
+    times = interleaved(jobs, setup.rounds)
+    return {
+        "peak_gigabytes": peaks,
+        "error_against_default": error,
+        "saving_takes": times["saving"] / times["default"],
+    }
+
+
+def sharing(setup):
+    texts, explainer = setup.sentences(128)[0], setup.explainer()
+    methods = {
+        "gradsam": "gradsam",
+        "ten_methods": TEN_METHODS,
+        "transformer_attribution": "transformer_attribution",
+    }
+    jobs = {name: partial(explainer.explain, texts, own) for name, own in methods.items()}
+    for job in jobs.values():
+        job()
+    times = interleaved(jobs, setup.rounds)
+    return {
+        "texts": len(texts),
+        "seconds": times,
+        "times_gradsam": {k: own / times["gradsam"] for k, own in times.items()},
+    }
+
+
+def integrated_gradients(setup):
+    texts = setup.sentences(16)[0]
+    jobs = {"jaxplain": _explaining(setup, texts, "integrated_gradients:steps=25")}
+    ours, result = jobs["jaxplain"](), {"texts": len(texts), "steps": 25}
+    if setup.peers and find_spec("captum"):
+        peer = setup.peer(trial=lambda peer: peer.integrated_gradients(texts[:4], 25, 50), sizes=(1, 2, 4))
+        jobs["captum"], result["captum_batch_size"] = (
+            partial(peer.integrated_gradients, texts, 25, 50),
+            peer.batch_size,
+        )
+        result["error_against_captum"] = agreed(worst_error(ours, jobs["captum"]()), 1e-2)
+    times = interleaved(jobs, setup.rounds)
+    memory = {
+        steps: peak_gigabytes(_explaining, setup, texts[:1], f"integrated_gradients:steps={steps}")
+        for steps in (16, 512)
+    }
+    return result | compared(times) | {"peak_gigabytes_by_steps": memory}
+
+
+def saliency(setup):
+    texts = setup.sentences(128)[0]
+    jobs = {"jaxplain": _explaining(setup, texts, "gradient_x_input:reduce=l1,wrt=word_embedding")}
+    ours, result = jobs["jaxplain"](), {"texts": len(texts)}
+    if setup.peers and find_spec("interpreto"):
+        peer = setup.peer(trial=lambda peer: peer.interpreto_saliency(texts[:64]))
+        jobs["interpreto"] = partial(peer.interpreto_saliency, texts)
+        result["error_against_interpreto"] = agreed(worst_error(ours, jobs["interpreto"]()), 1e-3)
+    return result | compared(interleaved(jobs, setup.rounds))
+
+
+def evaluation(setup):
+    results = {dtype: _evaluation(setup, dtype, with_loop=dtype == setup.dtypes[0]) for dtype in setup.dtypes}
+    loop = {name: own for name, own in results[setup.dtypes[0]]["seconds"].items() if name == "pytorch_loop"}
+    return {dtype: own | compared(own["seconds"] | loop) for dtype, own in results.items()}
+
+
+def _evaluation(setup, dtype, with_loop):
+    """The peers take minutes, so each runs once, between runs of ours."""
+    texts, explainer, peak = setup.sentences(32)[0], setup.explainer(dtype), Peak(dtype)
+    pipeline, run_tokens = explainer._pipeline, []
+    run_logits = pipeline.logits
+    pipeline.logits = lambda rows: (
+        run_tokens.extend(len(row["input_ids"]) for row in rows) or run_logits(rows)
+    )
+    job = partial(explainer.evaluate, texts, EIGHT_METHODS, ["aopc", "log_odds"])
+    ours = job().results
+    own_tokens = sum(len(result.tokens) for result in explainer.explain(texts, "random"))
+    flops = 2 * block_weights(explainer.params) * (sum(run_tokens) + 3 * own_tokens)
+    result, times, own_times = {"texts": len(texts), "forward_passes": len(run_tokens)}, {}, []
+    peers = {}
+    if setup.peers:
+        rows = [ids for ids in setup.peer().encode(texts[:8]) for _ in range(32)]
+        peers["pytorch_tuned"] = setup.peer(
+            dtype, lambda peer: peer.log_probabilities(rows), sizes=(16, 32, 64, 128), may_compile=True
+        )
+        result |= settings_of(peers["pytorch_tuned"])
+        peers |= {"pytorch_loop": setup.peer(tuned=False)} if with_loop else {}
+    for name, peer in [(None, None), *peers.items()]:
+        if peer:
+            found = {}
+            times[name] = seconds(lambda peer=peer, found=found: found.update(peer.evaluate(texts)))
+            error = max(
+                abs(ours[method][key]["mean"] - value)
+                for method in found
+                for key, value in found[method].items()
+            )
+            result[f"difference_from_{name}"] = agreed(error, 1e-3) if dtype == "float32" else error
+        peak()
+        own_times.append(seconds(job))
+        peak()
+    own = float(np.median(own_times))
+    return result | {"seconds": {"jaxplain": own, **times}, "share_of_peak": flops / own / peak.flops}
+
+
+def penalty(setup):
+    """AdamW steps on cross-entropy, with dropout, plus the share of Grad-SAM on some tokens."""
+    (texts, labels), explainer = setup.sentences(32), setup.explainer()
+    pipeline, model = explainer._pipeline, explainer.params
+    examples = prepare(
+        pipeline, Corpus(texts, None, model.config, gold=gold_column(labels, None, model.config)), "training"
+    )
+    avoided = sorted({int(text["input_ids"][1]) for text in examples.texts})
+    term, call = jx.Penalty(jx.avoid_tokens(avoided)), explainer._calls("gradsam", 0)["gradsam"]
+    batch, key = next(Epochs(examples, len(texts), 1, 1, 0, False).batches(0)), jax.random.key(0)
+    calm = model.configured(hidden_dropout=0.0, attention_dropout=0.0, head_dropout=0.0)
+    value = float(jax.jit(loss, static_argnums=3)(calm, jax.tree.map(lambda x: x[0], batch), key, term, call))
+    optimizer = adamw(1e-8, 1000, 0, 0.01, 1.0)  # so small a rate that every step does the same work
+    step, state = make_steps(optimizer, term), [jax.tree.map(jax.numpy.copy, model), optimizer.init(model)]
+
+    def ours():
+        *state[:], value = step(*state, stacked([batch]), key, 0, PENALTY_STEPS, call)
+        return state, value
+
+    jobs, result = (
+        {"jaxplain": ours},
+        {"texts": len(texts), "steps": PENALTY_STEPS, "first_call_seconds": seconds(ours)},
+    )
+    if setup.peers:
+        first = setup.peer().penalty_step(texts, labels, avoided)(dropout=False)
+        result["error_against_pytorch"] = agreed(abs(first - value) / value, 1e-3)
+        peer = setup.peer(trial=lambda peer: peer.penalty_step(texts, labels, avoided)(), sizes=(8, 16))
+        their_step, result["pytorch_batch_size"] = peer.penalty_step(texts, labels, avoided), peer.batch_size
+        their_step()
+        jobs["pytorch_tuned"] = lambda: [their_step() for _ in range(PENALTY_STEPS)]
+    return result | compared(interleaved(jobs, setup.rounds))
+
+
+def decompx(setup):
+    tokens = jx.load_tokenizer(setup.model).model_max_length
+    return {
+        "tokens": tokens,
+        "peak_gigabytes": peak_gigabytes(_explaining, setup, ["a " * (tokens - 2)], "decompx"),
+    }
