@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxplain as jx
-from bench.common import DEFAULT_MODEL, RESULTS, machine, read, record, seconds
+from bench.common import DEFAULT_MODEL, RESULTS, machine, read, record, recorded, seconds
 from jaxplain.methods.registry import all_methods
 
 GREEDY = "beam_search:width=1,unit=token"
