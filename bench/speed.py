@@ -24,13 +24,13 @@ from bench.throughput import (
     saliency,
     sharing,
 )
-from bench.whole_runs import command_line, mixed_calls, one_sentence, scaling
+from bench.whole_runs import command_line, host, mixed_calls, one_sentence, scaling
 
 JOBS = {
     job.__name__: job
     for job in (
         gradsam, reviews, memory, sharing, integrated_gradients, saliency, evaluation, penalty, decompx,
-        one_sentence, command_line, scaling, mixed_calls,
+        one_sentence, command_line, scaling, mixed_calls, host,
     )
 }  # fmt: skip
 DTYPES = ["float32", "bfloat16"]
@@ -40,7 +40,9 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; all by default")
     parser.add_argument("--model", help="a BERT classifier's name or folder")
-    parser.add_argument("--default-model", default=DEFAULT_MODEL, help="for command_line and scaling")
+    parser.add_argument(
+        "--default-model", help="for command_line and scaling; with --model, the commands' own"
+    )
     parser.add_argument("--data", help="the folder that holds sst2/ and imdb/")
     parser.add_argument("--dtype", choices=DTYPES, help="both by default")
     parser.add_argument("--rounds", type=int, default=3)
@@ -55,9 +57,10 @@ def main(arguments=None):
         parser.error(f"no job {min(unknown)}")
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "A text past")
+        model = str(given.model or write_random_bert(Path(scratch)))
         setup = Setup(
-            model=str(given.model or write_random_bert(Path(scratch))),
-            default_model=given.default_model,
+            model=model,
+            default_model=given.default_model or (DEFAULT_MODEL if given.model else model),
             data=given.data,
             dtypes=[given.dtype] if given.dtype else DTYPES,
             rounds=given.rounds,

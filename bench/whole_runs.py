@@ -11,8 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+import jaxplain as jx
 from bench.common import in_new_process, interleaved, resident_gigabytes, worst_error
 from bench.contestants import agreed, compared, scores_by
+from bench.synthetic import write_random_bert
 
 SENTENCE = "The plot is thin, but the cast is wonderful."
 COMMAND = Path(sys.executable).with_name("jaxplain")
@@ -75,6 +77,17 @@ def scaling(setup):
         "seconds": [once[0], tenfold[0]],
         "peak_gigabytes": [once[1], tenfold[1]],
     }
+
+
+def host(setup):
+    """With a model so small that nearly all the time goes to tokenising, packing and building results."""
+    texts = setup.sentences(872)[0] * 10
+    with tempfile.TemporaryDirectory() as scratch:
+        params = jx.load_model(write_random_bert(Path(scratch), width=8, layers=1, heads=1))
+    explainer = jx.Explainer(params, jx.load_tokenizer(setup.model), progress=False)
+    explainer.explain(texts[:1024])
+    spent = interleaved({"jaxplain": lambda: len(explainer.explain(texts))}, setup.rounds)["jaxplain"]
+    return {"texts": len(texts), "texts_per_second": len(texts) / spent}
 
 
 def _mixed_calls(setup, calls):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.sparse import csr_array
 
 from jaxplain.metrics.registry import Measure
 
@@ -31,6 +30,8 @@ class Observations:
     def table(self) -> Any:
         if not self._columns:
             return np.array(self._values)
+        from scipy.sparse import csr_array  # late, since it slows every command's start
+
         rows = np.repeat(np.arange(len(self.texts)), list(map(len, self._values)))
         # Tokens that were never seen are left out, and each of the others keeps a column for every class.
         seen, count = self.token_ids(), self.measure.classes

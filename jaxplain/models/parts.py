@@ -11,6 +11,8 @@ from jaxplain.models.config import Config
 from jaxplain.models.families import FAMILIES
 from jaxplain.models.layers import Linear, Norm, Table, value
 
+_BAND = 64  # rows
+
 
 @dataclass(frozen=True)
 class Part:
@@ -31,8 +33,13 @@ class Part:
     def build(self, tensors: Mapping[str, np.ndarray], config: Config) -> Any:
         def joined(suffix: str) -> Any:
             pieces = [tensors[f"{name}.{suffix}"] for name in self.names]
-            whole = np.concatenate([piece.T if self.transposed else piece for piece in pieces], -1)
-            return jnp.asarray(np.ascontiguousarray(whole, config.float_type))
+            if self.transposed:
+                # A band at a time stays in the processor's cache.
+                pieces = [
+                    piece[row : row + _BAND].T for piece in pieces for row in range(0, len(piece), _BAND)
+                ]
+            whole = np.empty((*pieces[0].shape[:-1], self.size[-1]), config.float_type)
+            return jnp.asarray(np.concatenate(pieces, -1, out=whole, casting="unsafe"))
 
         match self.kind:
             case "table":

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
-from scipy.special import softmax
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.registry import Call
@@ -100,7 +99,8 @@ class Pipeline:
         logits, config = result.logits.astype(np.float64), self.config
         if config.answers_questions:
             start, end = result.prediction
-            record.probability, record.answer = float(softmax(logits, -1)[[0, 1], [start, end]].prod()), ""
+            log_probabilities = logits[[0, 1], [start, end]] - np.logaddexp.reduce(logits, -1)
+            record.probability, record.answer = float(np.exp(log_probabilities.sum())), ""
             if text.tokens["sequence_ids"][start] == 1 and record.pair:
                 record.answer_offsets = trimmed(
                     record.pair, int(text.offsets[start, 0]), int(text.offsets[end, 1])
