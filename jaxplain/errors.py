@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import inspect
 import warnings
 from collections.abc import Collection
 from numbers import Integral
@@ -18,7 +19,11 @@ class JaxplainWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, JaxplainWarning, stacklevel=3)
+    """Warn at the line that called into jaxplain."""
+    package, frame, level = Path(__file__).parent, inspect.currentframe(), 1
+    while frame and Path(frame.f_code.co_filename).is_relative_to(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, JaxplainWarning, stacklevel=level)
 
 
 def check_choice(what: str, value: object, choices: Collection[object]) -> None:

@@ -58,7 +58,7 @@ def test_streaming_reads_one_chunk_at_a_time():
 def test_a_long_text_is_cut_marked_and_warned_of_once():
     with pytest.warns(jx.JaxplainWarning, match="past 64 tokens") as caught:
         results = explainer().explain([" ".join(["a"] * size) for size in (61, 62, 63, 200)])
-    assert len(caught) == 1
+    assert [own.filename for own in caught] == [__file__]
     assert [(len(e.tokens), e.truncated) for e in results] == [
         (63, False),
         (64, False),
