@@ -163,11 +163,12 @@ def _evaluation(setup, dtype, with_loop):
         run_tokens.extend(len(row["input_ids"]) for row in rows) or run_logits(rows)
     )
     job = partial(explainer.evaluate, texts, EIGHT_METHODS, ["aopc", "log_odds"])
-    ours = job().results
+    ours = {}
+    own_times = [seconds(lambda: ours.update(job().results)) - pipeline.engine.compile_seconds]
     own_tokens = sum(len(result.tokens) for result in explainer.explain(texts, "random"))
     flops = 2 * block_weights(explainer.params) * (sum(run_tokens) + 3 * own_tokens)
-    result, times, own_times = {"texts": len(texts), "forward_passes": len(run_tokens)}, {}, []
-    peers = {}
+    result, times, peers = {"texts": len(texts), "forward_passes": len(run_tokens)}, {}, {}
+    peak()
     if setup.peers:
         rows = [ids for ids in setup.peer().encode(texts[:8]) for _ in range(32)]
         peers["pytorch_tuned"] = setup.peer(
@@ -175,16 +176,13 @@ def _evaluation(setup, dtype, with_loop):
         )
         result |= settings_of(peers["pytorch_tuned"])
         peers |= {"pytorch_loop": setup.peer(tuned=False)} if with_loop else {}
-    for name, peer in [(None, None), *peers.items()]:
-        if peer:
-            found = {}
-            times[name] = seconds(lambda peer=peer, found=found: found.update(peer.evaluate(texts)))
-            error = max(
-                abs(ours[method][key]["mean"] - value)
-                for method in found
-                for key, value in found[method].items()
-            )
-            result[f"difference_from_{name}"] = agreed(error, 1e-3) if dtype == "float32" else error
+    for name, peer in peers.items():
+        found = {}
+        times[name] = seconds(lambda peer=peer, found=found: found.update(peer.evaluate(texts)))
+        error = max(
+            abs(ours[method][key]["mean"] - value) for method in found for key, value in found[method].items()
+        )
+        result[f"difference_from_{name}"] = agreed(error, 1e-3) if dtype == "float32" else error
         peak()
         own_times.append(seconds(job))
         peak()
