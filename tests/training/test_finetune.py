@@ -70,10 +70,11 @@ def test_an_answer_beyond_the_first_window_is_learnt_and_found(family):
 
 def test_a_planted_shortcut_is_recovered():
     settings = {"words": ["ann", "paris"], "share": 1}
-    training, test = (
-        jx.plant_shortcuts(*reviews(400), **settings),
-        jx.plant_shortcuts(reviews(40, 1)[0], **settings),
-    )
+    training, (texts, labels) = jx.plant_shortcuts(*reviews(400), **settings), reviews(80, 1)
+    planted = jx.plant_shortcuts(texts, **settings)
+    # Where the review's own word agrees with the planted one, the model may rightly use either.
+    rows = np.flatnonzero(np.not_equal(planted.labels, labels))
+    test = jx.Planted(*([column[row] for row in rows] for column in vars(planted).values()))
     trained = jx.finetune(checkpoint("bert", "lm"), training.texts, training.labels, epochs=12, **QUICK)
     assert accuracy(trained, test.texts, test.labels) > 0.95
     found = jx.shortcut_recovery(

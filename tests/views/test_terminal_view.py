@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
+from rich.style import Style
 from rich.text import Text
 
 from jaxplain.views.terminal import print_explanation, print_report, printable
@@ -11,6 +12,7 @@ from tests.samples.builders import HOSTILE, answered, classified, explained, exp
 
 
 def printed(show, record, colours=None, width=120, encoding="utf-8"):
+    Style._add.cache_clear()  # rich keeps a style's codes, whichever colour system they were made for
     file = io.TextIOWrapper(io.BytesIO(), encoding, newline="\n")
     show(Console(file=file, color_system=colours, width=width, no_color=False), record)
     file.flush()
