@@ -34,16 +34,17 @@ class Rules:
             return frozen_product(x, *layer.rounded) + bias
         return product(x, kernel, self.config.dtype) + bias
 
-    def matmul(self, a: Float[Array, "H m k"], b: Float[Array, "H k n"]) -> Float[Array, "H m n"]:
-        return product(a, b, self.config.dtype)
+    def matmul(
+        self, a: Float[Array, "H m k"], b: Float[Array, "H k n"], scale: float = 1
+    ) -> Float[Array, "H m n"]:
+        # To scale attention's scores instead, XLA would keep arrays of their size that hold only the factor.
+        return product(scale * a, b, self.config.dtype)
 
     def mix(self, attention: Float[Array, "H T T"], values: Float[Array, "H T d"]) -> Float[Array, "H T d"]:
         return self.matmul(attention, values)
 
-    def softmax(
-        self, scores: Float[Array, "H T T"], scale: float, visible: Bool[Array, "T T"]
-    ) -> Float[Array, "H T T"]:
-        return softmax(scores * scale + jnp.where(visible, 0, -jnp.inf))
+    def softmax(self, scores: Float[Array, "H T T"], visible: Bool[Array, "T T"]) -> Float[Array, "H T T"]:
+        return softmax(scores + jnp.where(visible, 0, -jnp.inf))
 
     def add(
         self, branch: Float[Array, "n D"], skip: Float[Array, "n D"], ends_block: bool = False

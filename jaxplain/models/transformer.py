@@ -63,7 +63,7 @@ class Block(nnx.Module):
             part.reshape(len(x), config.heads, -1).swapaxes(0, 1)
             for part in jnp.split(rules.linear(self.qkv, x), 3, axis=-1)
         )
-        attention = rules.softmax(rules.matmul(queries, keys.mT), config.attention_scale(layer), visible)
+        attention = rules.softmax(rules.matmul(queries, keys.mT, config.attention_scale(layer)), visible)
         attention = taps.dropout(taps("attention", layer, attention), config.attention_dropout)
         return rules.mix(attention, taps("values", layer, values)).swapaxes(0, 1).reshape(x.shape)
 

@@ -91,22 +91,21 @@ class CheferRules(Rules):
             to_b * divide(divide(abs(sum_b), size) * whole, sum_b),
         )
 
-    def matmul(self, a: Array, b: Array) -> Array:
+    def matmul(self, a: Array, b: Array, scale: float = 1) -> Array:
         def halves(relevance: Array, z: Array, a: Array, b: Array) -> tuple[Array, Array]:
-            y = divide(relevance, z)
+            y = divide(relevance, z / scale)
             return 0.5 * a * (y @ b.mT), 0.5 * b * (a.mT @ y)
 
-        return with_backward(jnp.matmul, halves)(a, b)
+        return with_backward(lambda a, b: (scale * a) @ b, halves)(a, b)
 
-    def softmax(self, scores: Array, scale: float, visible: Bool[Array, "T T"]) -> Array:
+    def softmax(self, scores: Array, visible: Bool[Array, "T T"]) -> Array:
         def through_mask(
             relevance: Array, _: Array, scores: Array, __: Array, segments: Array
         ) -> tuple[Array]:
-            scaled = scores * scale
-            relevance, _ = self._split(relevance, scaled, jnp.zeros_like(scaled), segments)
-            return (_clone(relevance, scaled) if self.projection_rule == "conv1d" else relevance,)
+            relevance, _ = self._split(relevance, scores, jnp.zeros_like(scores), segments)
+            return (_clone(relevance, scores) if self.projection_rule == "conv1d" else relevance,)
 
-        return with_backward(lambda s, visible, _: Rules.softmax(self, s, scale, visible), through_mask)(
+        return with_backward(lambda s, visible, _: Rules.softmax(self, s, visible), through_mask)(
             scores, visible, self.segments
         )
 
@@ -142,8 +141,8 @@ class HeadMaskRules(CheferRules):
 class MaskLRPCodeRules(HeadMaskRules):
     """The mask acts below the attention matrix, so it thins only what flows to earlier blocks."""
 
-    def softmax(self, scores: Array, scale: float, visible: Bool[Array, "T T"]) -> Array:
-        return self._thinned(super().softmax(scores, scale, visible))
+    def softmax(self, scores: Array, visible: Bool[Array, "T T"]) -> Array:
+        return self._thinned(super().softmax(scores, visible))
 
     def mix(self, attention: Array, values: Array) -> Array:
         return super().mix(attention, self._thinned(values))

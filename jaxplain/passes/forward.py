@@ -46,7 +46,7 @@ class Forward:
         words, at = self._pull_back(seed)
         sent, same_text = self._gather(words, at), self._row.same_text
         return sent._replace(
-            attention=[own * same_text for own in sent.attention],
+            attention=[jnp.where(same_text, own, 0) for own in sent.attention],
             probabilities=[
                 at.get(("echo", layer), kept) for layer, kept in enumerate(self.tensors.attention)
             ],

@@ -33,15 +33,15 @@ class _SecantRules(Rules):
 class AttnLRPRules(_SecantRules):
     """Achtibat et al. (2024): each factor of a product of activations gets half."""
 
-    def matmul(self, a: Array, b: Array) -> Array:
-        return on_the_way_back(super().matmul(a, b), lambda gradient, _: gradient / 2)
+    def matmul(self, a: Array, b: Array, scale: float = 1) -> Array:
+        return on_the_way_back(super().matmul(a, b, scale), lambda gradient, _: gradient / 2)
 
 
 class ConservativeRules(_SecantRules):
     """Ali et al. (2022): attention is a constant."""
 
-    def softmax(self, scores: Array, scale: float, visible: Bool[Array, "T T"]) -> Array:
-        return on_the_way_back(super().softmax(scores, scale, visible), lambda *_: None)
+    def softmax(self, scores: Array, visible: Bool[Array, "T T"]) -> Array:
+        return on_the_way_back(super().softmax(scores, visible), lambda *_: None)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
