@@ -1,0 +1,97 @@
+"""The tables and the plot of choosing.md."""
+
+from bench.common import RESULTS, recorded, table
+from bench.faithfulness import GREEDY, MAIN, OTHERS
+
+
+def _study(name):
+    return recorded(RESULTS / "faithfulness.json")[name]
+
+
+def _mean(result):
+    return "{:.3f} [{:.2f}, {:.2f}]".format(result["mean"], *result["ci95"])
+
+
+def _cost(own):
+    passes = own.get("forward_passes")
+    return "" if passes is None else f"{passes:.1f}" if passes < 10 else f"{passes:,.0f}"
+
+
+def _ranked(name, metric=MAIN):
+    return sorted(_study(name)["methods"].items(), key=lambda row: -row[1][metric]["mean"])
+
+
+def _seconds(own):
+    return f"{own['seconds'] / own['timed_texts']:.2f}" if "seconds" in own else ""
+
+
+def _rows(name, costs=(_cost,)):
+    return [
+        (f"`{method}`", _mean(own[MAIN]), *(cost(own) for cost in costs)) for method, own in _ranked(name)
+    ]
+
+
+def choosing():
+    return table(("Method", "AOPC", "Cost"), _rows("choosing"))
+
+
+def variants():
+    return table(("Method", "AOPC", "Cost"), _rows("variants"))
+
+
+def against_search():
+    costs = _cost, _seconds
+    blocks = {
+        f"{_study('sentences')['texts']} sentences": _rows("sentences", costs),
+        f"{_study('reviews')['texts']} reviews": [
+            ("the limit for any ranking", f"{_study('reviews')['limit']:.3f}", "", ""),
+            *_rows("reviews", costs),
+        ],
+        f"The first {_study('searched_reviews')['texts']} of them": _rows("searched_reviews", costs),
+    }
+    rows = [(name * (place == 0), *row) for name, own in blocks.items() for place, row in enumerate(own)]
+    return table(("Texts", "Method", "AOPC", "Cost", "Seconds a text"), rows)
+
+
+def other_tests():
+    rows = [
+        (f"`{method}`", *(_mean(own[key]) for key in OTHERS))
+        for method, own in _ranked("other_tests", OTHERS[0])
+    ]
+    return table(("Method", *(f"`{key}`" for key in OTHERS)), rows)
+
+
+TABLES = (choosing, variants, against_search, other_tests)
+
+
+def plot():
+    from matplotlib.figure import Figure
+
+    runs, figure = dict(_ranked("choosing")), Figure(figsize=(9, 6.5), layout="constrained")
+    axes, from_left = figure.subplots(), ("axes fraction", "data")
+    for name, label in (("random", "random floor"), (GREEDY, "ceiling: greedy search")):
+        own = runs[name][MAIN]
+        axes.axhspan(*own["ci95"], color="0.93", zorder=0)
+        axes.axhline(own["mean"], color="0.5", linestyle="--", linewidth=1)
+        axes.annotate(label, (0.74, own["mean"]), xycoords=from_left, va="bottom", ha="center", color="0.3")
+    del runs["random"]
+    leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.5, "relpos": (0, 0.5)}
+    for place, (name, own) in enumerate(runs.items()):
+        point = own["forward_passes"], own[MAIN]["mean"]
+        axes.plot([point[0]] * 2, own[MAIN]["ci95"], color="#0072b2", alpha=0.3, linewidth=1)
+        axes.plot(*point, "o", color="#0072b2", markersize=4)
+        beside = 1.02, 1 - place / (len(runs) - 1)
+        axes.annotate(
+            name,
+            point,
+            beside,
+            textcoords="axes fraction",
+            va="center",
+            fontsize=8,
+            arrowprops=leader,
+            zorder=1,
+        )
+    axes.set(
+        xscale="log", xlabel="cost, in forward passes", ylabel="AOPC with mask removal, and its 95% interval"
+    )
+    return figure
