@@ -103,13 +103,13 @@ def _levels(own):
 def memory_use():
     return _table(
         {
-            "`memory`: Grad-SAM on 8 texts of 512 tokens": ("memory.peak_gigabytes", "{default:.1f}"),
-            "The same, all in one batch": ("memory.peak_gigabytes", "{one_batch:.1f}"),
+            "`memory`: Grad-SAM on 8 texts of 512 tokens": ("memory.peak_gigabytes", "{default:.2f}"),
+            "The same, all in one batch": ("memory.peak_gigabytes", "{one_batch:.2f}"),
             "The same, with `save_memory`; and its time over the default's": (
                 "memory",
-                "{peak_gigabytes[one_batch_saving]:.1f}; {saving_takes:.2f}×",
+                "{peak_gigabytes[one_batch_saving]:.2f}; {saving_takes:.2f}×",
             ),
-            "The same batch in PyTorch": ("memory.peak_gigabytes", "{pytorch_one_batch:.1f}"),
+            "The same batch in PyTorch": ("memory.peak_gigabytes", "{pytorch_one_batch:.2f}"),
             "`integrated_gradients`: 16 and 512 steps": (
                 "integrated_gradients.peak_gigabytes_by_steps",
                 lambda own: f"{own['16']:.2f} and {own['512']:.2f}",
