@@ -19,7 +19,17 @@ app = typer.Typer(
 
 
 def _do(module: str, command: str, given: dict[str, Any]) -> None:
-    getattr(import_module(f"jaxplain.cli.{module}"), command)(SimpleNamespace(**given))
+    # Where PyTorch is installed, transformers would spend seconds importing it for a tokenizer.
+    # `datasets` and spaCy can trip over a hidden module, so it is hidden only where neither is used.
+    source = given.get("source")
+    plain = source is None or source.endswith((".jsonl", ".csv", ".tsv", ".txt"))
+    if hides := command == "explain" and plain and "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        getattr(import_module(f"jaxplain.cli.{module}"), command)(SimpleNamespace(**given))
+    finally:
+        if hides:
+            del sys.modules["torch"]
 
 
 @app.callback(invoke_without_command=True)
@@ -228,7 +238,4 @@ def show(
 
 
 def main() -> None:
-    if sys.argv[1:2] != ["heads"]:  # a spaCy pipeline may need it
-        # Where PyTorch is installed, transformers would spend seconds importing it for a tokenizer.
-        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     run(app)

@@ -110,6 +110,11 @@ def test_a_local_data_set(jaxplain):
     assert len(jx.Explainer(checkpoint()).explain(rows["text"])) == 2
 
 
+def test_pytorch_is_not_left_hidden(jaxplain):
+    jaxplain("explain", "a film")
+    assert sys.modules.get("torch", "absent") is not None
+
+
 def test_heads_feed_mask_lrp(jaxplain):
     assert (
         "P"
