@@ -16,6 +16,8 @@ METHODS = {
 }
 # The authors' code takes each block's input, and their paper its output.
 FORMULAS = {"AttCAT": "attcat", "AttCAT as printed": "attcat:hidden=output"}
+# Their code runs another method where their paper defines AttGrads.
+ATTGRADS = {"AttGrads": METHODS["AttGrads"], "AttGrads as coded": "attention_grad_cam"}
 METRICS = {"AOPC": "aopc", "LOdds": "log_odds", "Kendall τ": "class_confidence"}
 READER_OF = {"squad_v1": "distilbert", "squad_v2": "roberta"}
 
@@ -25,12 +27,13 @@ def classification(study, name):
     presets = {label: f"{metric}:preset=attcat" for label, metric in METRICS.items()}
     study.evaluate(name, explainer, columns, METHODS, presets, compare_to="AttCAT")
     if name == "sst2":
-        study.evaluate("sst2/default", explainer, columns, METHODS, METRICS, compare_to="AttCAT")
-        study.evaluate("sst2/formula", explainer, study.texts(name), FORMULAS, presets, compare_to="AttCAT")
+        variants = FORMULAS | ATTGRADS
+        study.evaluate("sst2/formula", explainer, study.texts(name), variants, presets, compare_to="AttCAT")
         (example,) = explainer.explain(
             "The plot is thin, but the cast is wonderful.", ["attcat:per_layer=true", "attention_rollout"]
         )
         study.save_figure("sst2/layers", jx.plot_layers(example))
+        study.evaluate("sst2/default", explainer, columns, METHODS, METRICS, compare_to="AttCAT")
 
 
 def answering(study, name):
