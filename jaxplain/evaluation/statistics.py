@@ -10,6 +10,7 @@ from jaxplain.metrics.registry import Measure
 
 RESAMPLES = 2000
 _DRAWS_AT_ONCE = 1 << 21  # bounds the memory of resampling
+Statistic = Callable[[Float[np.ndarray, "R n"]], np.ndarray]  # of weights over the texts, which sum to 1
 
 
 class Observations:
@@ -49,16 +50,35 @@ class Observations:
         return self.table().mean(0)
 
 
-def _resampled(
-    statistic: Callable[[Float[np.ndarray, "R n"]], np.ndarray], size: int, seed: int
-) -> Float[np.ndarray, " resamples"]:
-    """The statistic under bootstrap weights over the texts, which sum to 1."""
-    generator, block = np.random.default_rng(seed), max(1, min(100, _DRAWS_AT_ONCE // size))
-    results = []
-    for first in range(0, RESAMPLES, block):
-        draws: Int[np.ndarray, "R n"] = generator.integers(size, size=(min(block, RESAMPLES - first), size))
+def _blocks(size: int) -> list[int]:
+    block = max(1, min(100, _DRAWS_AT_ONCE // size))
+    return [min(block, RESAMPLES - first) for first in range(0, RESAMPLES, block)]
+
+
+def _bootstrap(statistic: Statistic, size: int, seed: int) -> Float[np.ndarray, " resamples"]:
+    generator, results = np.random.default_rng(seed), []
+    for count in _blocks(size):
+        draws: Int[np.ndarray, "R n"] = generator.integers(size, size=(count, size))
         results.append(statistic(np.array([np.bincount(own, minlength=size) for own in draws]) / size))
     return np.concatenate(results)
+
+
+def _jackknife(statistic: Statistic, size: int, seed: int) -> Float[np.ndarray, " resamples"]:
+    """The spread as a fifth of the texts are left out, scaled to a whole sample's, around the observed value."""
+    generator, kept = np.random.default_rng(seed), max(1, size * 4 // 5)
+    weights = (np.arange(size) < kept) / kept
+    values = np.concatenate(
+        [statistic(generator.permuted(np.tile(weights, (count, 1)), axis=1)) for count in _blocks(size)]
+    )
+    spread = (values - np.median(values)) * np.sqrt(kept / max(1, size - kept))
+    return statistic(np.full((1, size), 1 / size)) + spread
+
+
+def _resampled(
+    measure: Measure, statistic: Statistic, size: int, seed: int
+) -> Float[np.ndarray, " resamples"]:
+    # A bootstrap repeats texts, which lifts their rare tokens onto the lists and so lowers every share.
+    return (_jackknife if measure.metric.share_of_lists else _bootstrap)(statistic, size, seed)
 
 
 def _numbers(values: Any) -> Any:
@@ -75,7 +95,9 @@ def summarise(observations: Observations, seed: int) -> dict[str, Any]:
     if not size:
         return {"mean": None, "ci95": [None, None], "n": 0}
     table = observations.table()
-    resampled = _resampled(lambda weights: measure.summary(weights @ table), size, seed)
+    resampled = _resampled(measure, lambda weights: measure.summary(weights @ table), size, seed)
+    if measure.metric.share_of_lists:
+        resampled = resampled.clip(0, 1)
     result = {"mean": _numbers(measure.summary(table.mean(0))), "ci95": _interval(resampled, size), "n": size}
     if curve := measure.metric.curve(measure.options):
         result["curve"] = {"x": curve.x.tolist(), "y": _numbers(measure.curve_of(table.mean(0)))}
@@ -83,7 +105,7 @@ def summarise(observations: Observations, seed: int) -> dict[str, Any]:
 
 
 def paired_test(leader: Observations, runner_up: Observations, seed: int) -> dict[str, Any]:
-    """The leader's value minus the other's, on the texts that count for both, by a two-sided bootstrap."""
+    """The leader's value minus the other's, on the texts that count for both, with a two-sided test."""
     shared, *places = np.intersect1d(leader.texts, runner_up.texts, return_indices=True)
     if (size := len(shared)) == 0:
         return {"difference": None, "ci95": [None, None], "p_value": None, "significant": False}
@@ -92,7 +114,7 @@ def paired_test(leader: Observations, runner_up: Observations, seed: int) -> dic
     def difference(weights: Float[np.ndarray, "R n"]) -> Float[np.ndarray, " R"]:
         return measure.summary(weights @ first) - measure.summary(weights @ second)
 
-    resampled = _resampled(difference, size, seed)
+    resampled = _resampled(measure, difference, size, seed)
     # If all n texts point one way, so does every resample; but chance alone does that once in 2^(n-1).
     tail = max((1 + min((resampled <= 0).sum(), (resampled >= 0).sum())) / (1 + RESAMPLES), 0.5**size)
     p_value = min(1.0, 2 * float(tail))

@@ -38,6 +38,7 @@ def _sizes(options: Options) -> np.ndarray:
     higher_is_better=False,
     needs="rarity",
     per_text=False,
+    share_of_lists=True,
     summary=lambda weights, options: _at(weights, options, _sizes(options)[-1:])[..., 0],
     curve=lambda options: Curve(_sizes(options), "k", "share of tokens in common"),
     curve_of=lambda weights, options: _at(weights, options, _sizes(options)),

@@ -74,6 +74,7 @@ class Metric:
     higher_is_better: bool
     needs: Literal["labels", "answers", "rationales", "rivals", "rarity"] | None = None
     per_text: bool = True
+    share_of_lists: bool = False  # of tokens on lists, which a text that counts twice would change
     summary: Callable[[Any, Options], Any] = _mean
     curve: Callable[[Options], Curve | None] = no_curve
     curve_of: Callable[[Any, Options], Any] = lambda means, options: means

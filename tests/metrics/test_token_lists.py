@@ -7,6 +7,8 @@ import pytest
 from scipy.stats import pearsonr
 
 import jaxplain as jx
+from jaxplain.evaluation.statistics import Observations, paired_test, summarise
+from jaxplain.metrics.registry import all_metrics, bind
 from jaxplain.text.encoding import encoder_for
 from jaxplain.text.rarity import token_rarity
 from tests.families import explainer, model, sentences, tokenizer
@@ -70,6 +72,39 @@ def test_token_overlap(labels):
         assert report.results["gradsam"]["own"]["curve"]["y"] == pytest.approx(curve)
         lists = [tokenizer().convert_ids_to_tokens(list(dict(own.most_common(6)))) for own in weights]
         assert report.results["gradsam"]["own"]["top_tokens"] == lists
+
+
+def zipf_sample(seed, lift=0, texts=150):
+    """Token weights as in real text, where most tokens are rare. `lift` favours each class's own tokens."""
+    generator, shares = np.random.default_rng(seed), 1 / np.arange(1, 1001)
+    shares /= shares.sum()
+    observations = Observations(bind(all_metrics()["token_overlap"], {}, model().config))
+    for text in range(texts):
+        ids, group = generator.choice(1000, 30, p=shares), text % 3
+        weights = -np.log(1 - (1 - shares[ids]) ** 30) * generator.random(30)
+        observations.add(text, weights * (1 + lift * (ids % 3 == group)), ids * 3 + group)
+    return observations
+
+
+def test_the_interval_of_overlap_holds_the_value_that_fresh_samples_give(monkeypatch):
+    monkeypatch.setattr("jaxplain.evaluation.statistics.RESAMPLES", 200)
+    results = [summarise(zipf_sample(seed), 0) for seed in range(20)]
+    values, (low, high) = (
+        np.array([own["mean"] for own in results]),
+        np.array([own["ci95"] for own in results]).T,
+    )
+    assert ((low <= values) & (values <= high)).all()
+    assert ((low <= values.mean()) & (values.mean() <= high)).sum() >= 18
+    assert (high - low).mean() < 2 * 3.92 * values.std()
+    test = paired_test(zipf_sample(0, lift=2), zipf_sample(0), 0)
+    assert test["significant"] and test["ci95"][0] < test["difference"] < test["ci95"][1]
+
+
+@pytest.mark.parametrize("texts", [1, 2, 7])
+def test_the_interval_of_overlap_on_few_texts(texts):
+    result = summarise(zipf_sample(0, texts=texts), 0)
+    low, high = result["ci95"]
+    assert (low, high) == (None, None) if texts == 1 else 0 <= low <= result["mean"] <= high <= 1
 
 
 def test_bytes_that_are_spelled_as_letters_are_punctuation():
