@@ -16,6 +16,8 @@ from flax import nnx
 
 from jaxplain.atomic import cannot_write, replacing
 from jaxplain.errors import JaxplainError, check_format_version, warn
+from jaxplain.methods.registry import Method
+from jaxplain.metrics.registry import Metric
 
 FORMAT = 1
 _MANIFEST = "jaxplain-run.json"
@@ -41,6 +43,8 @@ def describe(value: Any) -> Iterator[Any]:
         value = [value.func, value.args, value.keywords]
     elif inspect.iscode(value):
         value = [value.co_code, value.co_names, value.co_consts]
+    elif isinstance(value, Method | Metric):
+        value = [value.name, value.formula]  # the rest is bookkeeping, which an upgrade may add to
     elif is_dataclass(value) and not isinstance(value, type):
         value = list(vars(value).values())
     if isinstance(value, list | tuple | set | frozenset):
