@@ -57,8 +57,9 @@ def wu_ong_sets(*names):
         rows += [
             [f"{name}: {facts(steps[name])}", metric, *deletion.values()],
             ["", f"r between seeds, {seeds['GS']['n']} tokens", *map(cell, seeds.values()), ""],
-            ["", "published r", *(published.get(method, "") for method in deletion)],
         ]
+        if published:
+            rows.append(["", "published r", *(published.get(method, "") for method in deletion)])
     return f"{_commands('wu_ong', names)}\n\n{table(('Data and model', 'Measure', *deletion), rows)}"
 
 
