@@ -1,7 +1,6 @@
 """Texts in; explanations and evaluations out."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
@@ -23,9 +22,9 @@ from jaxplain.models.transformer import Transformer
 from jaxplain.results import Explanation, Explanations, Report
 from jaxplain.runtime.corpus import Corpus, Item, gold_column, named_columns
 from jaxplain.runtime.engine import Engine
+from jaxplain.runtime.fingerprint import chosen_fields, describe, describe_config, digest
 from jaxplain.runtime.hosts import Hosts
 from jaxplain.runtime.jobs import Job, progress_bar
-from jaxplain.runtime.journal import describe, digest
 from jaxplain.runtime.pipeline import Long, Pipeline
 from jaxplain.text.encoding import encoder_for
 from jaxplain.text.tokenizer import Tokenizer, load_tokenizer, special_ids_of
@@ -231,10 +230,10 @@ class Explainer:
         pipeline = self._pipeline
 
         def identity() -> dict[str, str]:
-            config = replace(self.params.config, name="", save_memory=False)
+            config = describe_config(self.params.config)
             return {
                 "model": digest([config, pipeline.encoder.fingerprint, *jax.tree.leaves(self.params)]),
-                "data": digest(corpus.replayable()),
+                "data": digest(map(chosen_fields, corpus.replayable())),
                 "options": digest(describe((options, corpus.function, pipeline.max_length, pipeline.long))),
             }
 

@@ -1,68 +1,16 @@
 """Finished chunks of a long run, saved so that the run can go on after a kill."""
 
-import hashlib
-import inspect
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import is_dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-from flax import nnx
-
 from jaxplain.atomic import cannot_write, replacing
 from jaxplain.errors import JaxplainError, check_format_version, warn
-from jaxplain.methods.registry import Method
-from jaxplain.metrics.registry import Metric
 
 FORMAT = 1
 _MANIFEST = "jaxplain-run.json"
-
-
-def digest(values: Iterable[Any]) -> str:
-    """A fingerprint of arrays, and of other values by their repr."""
-    hasher = hashlib.sha256()
-    for value in values:
-        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-            value = jax.random.key_data(value)
-        is_array = isinstance(value, jax.Array | np.ndarray)
-        hasher.update(np.ascontiguousarray(value).data if is_array else ascii(value).encode())
-        hasher.update(b"\0")
-    return hasher.hexdigest()[:32]
-
-
-def describe(value: Any) -> Iterator[Any]:
-    """The parts of a nest of options, in a form that is the same in every process."""
-    if isinstance(value, Mapping):
-        value = list(value.items())
-    elif isinstance(value, partial):
-        value = [value.func, value.args, value.keywords]
-    elif inspect.iscode(value):
-        value = [value.co_code, value.co_names, value.co_consts]
-    elif isinstance(value, Method | Metric):
-        value = [value.name, value.formula]  # the rest is bookkeeping, which an upgrade may add to
-    elif is_dataclass(value) and not isinstance(value, type):
-        value = list(vars(value).values())
-    if isinstance(value, list | tuple | set | frozenset):
-        for part in value if isinstance(value, list | tuple) else sorted(value, key=ascii):
-            yield from describe(part)
-    elif inspect.isfunction(value):
-        yield value.__qualname__
-        # Our own functions go by name, so that a run can be resumed after an upgrade.
-        if not (value.__module__ or "").startswith("jaxplain."):
-            held = [cell.cell_contents for cell in value.__closure__ or ()]
-            yield from describe([value.__code__, value.__defaults__, value.__kwdefaults__])
-            yield from describe([part for part in held if not inspect.isfunction(part)])
-    elif hasattr(value, "__wrapped__"):
-        yield from describe(value.__wrapped__)
-    elif isinstance(value, nnx.Module):
-        yield from jax.tree.leaves(value)
-    else:
-        yield value
 
 
 def check_same_run(folder: Path, identity: Mapping[str, str], resume: bool) -> bool:

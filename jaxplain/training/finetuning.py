@@ -1,7 +1,6 @@
 """Fine-tuning a checkpoint for classification or extractive question answering."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -23,8 +22,8 @@ from jaxplain.models.saving import save_model
 from jaxplain.models.transformer import Transformer
 from jaxplain.runtime.corpus import Corpus, gold_column
 from jaxplain.runtime.engine import Engine
+from jaxplain.runtime.fingerprint import describe, describe_config, digest, without_defaults
 from jaxplain.runtime.jobs import progress_bar
-from jaxplain.runtime.journal import describe, digest
 from jaxplain.runtime.labels import as_number
 from jaxplain.runtime.pipeline import Pipeline
 from jaxplain.runtime.scoring import score
@@ -115,10 +114,14 @@ def finetune(
     )
     if output is not None:
         incidental = {*_DATA, "validation", "output", "checkpoint_every", "resume", "progress"}
+        options = {name: value for name, value in given.items() if name not in incidental}
+        # The head is drawn from the seed, and another machine may round its last bits differently.
+        model = engine.model
+        body = [model.words, model.positions, model.token_types, model.norm, model.blocks]
         identity = {
-            "model": digest([replace(config, name="", base_model=None), *jax.tree.leaves(engine.model)]),
+            "model": digest([describe_config(config), *jax.tree.leaves(body)]),
             "data": digest(describe((training, held_out))),
-            "options": digest(describe({name: given[name] for name in known if name not in incidental})),
+            "options": digest(describe(without_defaults(options, known))),
         }
         checkpoints = Checkpoints(Path(output).expanduser() / "unfinished-run", identity, resume)
         first, state = checkpoints.restore(state)

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from jaxplain.metrics.registry import all_metrics, read_metrics
-from jaxplain.runtime.journal import describe, digest
+from jaxplain.metrics.registry import read_metrics
 from jaxplain.runtime.labels import map_labels
 from jaxplain.training.finetuning import _classes_in
 from jaxplain.views.heat import is_wrong
@@ -20,18 +19,6 @@ def test_a_given_span_does_not_change_the_predicted_answer():
         explainer("bert", "qa").explain(questions, pairs=contexts, target=t) for t in (None, [1, 1])
     )
     assert [e.answer_offsets for e in fixed] == [e.answer_offsets for e in free]
-
-
-def test_fingerprints_hold_no_addresses_and_follow_a_functions_meaning():
-    def fingerprint(a, b):
-        return digest(describe(lambda logits: logits[a] - logits[b]))
-
-    names = [name for name in all_metrics() if name != "precision_at_k"]
-    assert " at 0x" not in ascii(
-        list(describe([read_metrics(names, model().config), partial(jx.gradsam, axis="key")]))
-    )
-    assert fingerprint(0, 1) == fingerprint(0, 1) != fingerprint(0, 2)
-    assert digest(describe(lambda y: y[0] - y[1])) != digest(describe(lambda y: y[0] + y[1]))
 
 
 def test_a_run_that_saved_nothing_does_not_block_resuming(tmp_path):

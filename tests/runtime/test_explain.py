@@ -1,5 +1,4 @@
 import itertools
-import json
 import shutil
 from pathlib import Path
 
@@ -185,13 +184,3 @@ def test_the_sample_of_an_unfinished_run_opens(tmp_path):
     assert [explanation_from_json(row).words for row in saved] == [
         e.words for e in jx.load_results(samples / "explanations.jsonl")
     ]
-
-
-@pytest.mark.parametrize(
-    ("run", "options"),
-    [("explain", "62544dcb92ba92af8f9bd50a9305eb74"), ("evaluate", "04b584ec5ca43bdd7ba0b331de0a87a3")],
-)
-def test_fingerprints_stay_as_released_so_that_saved_runs_resume(run, options, tmp_path):
-    getattr(explainer(), run)(["the film is good"], ["gradsam", "attcat:hidden=output"], checkpoint=tmp_path)
-    identity = json.loads((tmp_path / "jaxplain-run.json").read_text())["identity"]
-    assert (identity["data"], identity["options"]) == ("80db69daf408bb8031140614e060d244", options)

@@ -1,0 +1,83 @@
+"""Fingerprints of a run's inputs, which are the same in every process and after an upgrade."""
+
+import hashlib
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from jaxplain.methods.registry import Call
+from jaxplain.metrics.registry import Measure
+from jaxplain.models.config import Config
+
+
+def digest(values: Iterable[Any]) -> str:
+    """A fingerprint of arrays, and of other values by their repr."""
+    hasher = hashlib.sha256()
+    for value in values:
+        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            value = jax.random.key_data(value)
+        is_array = isinstance(value, jax.Array | np.ndarray)
+        hasher.update(np.ascontiguousarray(value).data if is_array else ascii(value).encode())
+        hasher.update(b"\0")
+    return hasher.hexdigest()[:32]
+
+
+def without_defaults(values: Mapping[str, Any], declared: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that differ from their parameter's or field's default, so that a new option changes nothing."""
+    return {
+        name: value
+        for name, value in sorted(values.items())
+        if not (type(value) is type(default := declared[name].default) and value == default)
+    }
+
+
+def chosen_fields(record: Any) -> dict[str, Any]:
+    declared = {field.name: field for field in fields(record)}
+    return without_defaults({name: getattr(record, name) for name in declared}, declared)
+
+
+def describe_config(config: Config) -> dict[str, Any]:
+    """What shapes a model's results, which its name and origin do not."""
+    return chosen_fields(replace(config, name="", base_model=None, checkpoint_config="{}", save_memory=False))
+
+
+def _is_ours(definition: Any) -> bool:
+    return (definition.__module__ or "").startswith("jaxplain.")
+
+
+def describe(value: Any) -> Iterator[Any]:
+    """The parts of a nest of options. What is ours goes by its public name, and a user's by its code."""
+    if isinstance(value, Call):
+        method = value.method
+        value = [method.name, method.formula if method.padded else None, sorted(value.options.items())]
+    elif isinstance(value, Measure):
+        value = [value.metric.name, without_defaults(value.options, value.metric.options)]
+    elif isinstance(value, partial):
+        value = [value.func, value.args, value.keywords]
+    elif inspect.iscode(value):
+        value = [value.co_code, value.co_names, value.co_consts]
+    elif is_dataclass(value) and not isinstance(value, type):
+        value = chosen_fields(value) if _is_ours(type(value)) else vars(value)
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    if isinstance(value, list | tuple | set | frozenset):
+        for part in value if isinstance(value, list | tuple) else sorted(value, key=ascii):
+            yield from describe(part)
+    elif inspect.isfunction(value):
+        yield value.__qualname__
+        if not _is_ours(value):
+            held = [cell.cell_contents for cell in value.__closure__ or ()]
+            yield from describe([value.__code__, value.__defaults__, value.__kwdefaults__])
+            yield from describe([part for part in held if not inspect.isfunction(part)])
+    elif hasattr(value, "__wrapped__"):
+        yield from describe(value.__wrapped__)
+    elif isinstance(value, nnx.Module):
+        yield from jax.tree.leaves(value)
+    else:
+        yield value

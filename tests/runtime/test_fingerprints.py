@@ -1,0 +1,91 @@
+"""A saved run is told from any other, and still resumes after an upgrade."""
+
+import json
+import shutil
+from dataclasses import dataclass, make_dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import jaxplain as jx
+from jaxplain.methods.registry import read_method
+from jaxplain.metrics.registry import all_metrics, read_metrics
+from jaxplain.models.config import Config
+from jaxplain.runtime.fingerprint import describe, describe_config, digest
+from jaxplain.training.checkpoints import Checkpoints
+from tests.families import checkpoint, explainer, model, tokenizer
+from tests.support import error
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+
+
+def test_fingerprints_hold_no_addresses_and_follow_a_functions_meaning():
+    def fingerprint(a, b):
+        return digest(describe(lambda logits: logits[a] - logits[b]))
+
+    names = [name for name in all_metrics() if name != "precision_at_k"]
+    assert " at 0x" not in ascii(
+        list(describe([read_metrics(names, model().config), partial(jx.gradsam, axis="key")]))
+    )
+    assert fingerprint(0, 1) == fingerprint(0, 1) != fingerprint(0, 2)
+    assert digest(describe(lambda y: y[0] - y[1])) != digest(describe(lambda y: y[0] + y[1]))
+
+
+def test_a_users_dataclass_counts_with_its_defaults():
+    def with_default(value):
+        @dataclass
+        class Scaled:
+            factor: int = value
+
+        return digest(describe(Scaled()))
+
+    assert with_default(2) == with_default(2) != with_default(3)
+
+
+def test_a_new_field_of_the_config_counts_only_once_it_is_set():
+    config = model().config
+    later = make_dataclass("Later", [("rotary", bool, False)], bases=(Config,), frozen=True, kw_only=True)
+    assert describe_config(later(**vars(config))) == describe_config(config)
+    assert describe_config(later(**vars(config), rotary=True)) != describe_config(config)
+
+
+def test_a_built_in_may_be_rewritten_and_gain_options():
+    def rewritten(subject, *, added=0): ...
+
+    config = model().config
+    call, measure = read_method("gradsam", {}, config), read_metrics("token_f1", config)["token_f1"]
+    later = replace(call, method=replace(call.method, formula=rewritten))
+    assert digest(describe(later)) == digest(describe(call))
+    later = replace(measure, metric=replace(measure.metric, formula=rewritten), settings=(("added", 0),))
+    assert digest(describe(later)) == digest(describe(measure))
+    assert digest(describe(replace(later, settings=(("added", 1),)))) != digest(describe(measure))
+
+
+@pytest.mark.parametrize(
+    ("run", "options"),
+    [("explain", "9467e075d151e670f14896b17345f701"), ("evaluate", "320a76e6f226c6dcacd9a8cd3305beee")],
+)
+def test_fingerprints_stay_as_released_so_that_saved_runs_resume(run, options, tmp_path):
+    getattr(explainer(), run)(["the film is good"], ["gradsam", "attcat:hidden=output"], checkpoint=tmp_path)
+    identity = json.loads((tmp_path / "jaxplain-run.json").read_text())["identity"]
+    assert identity == {
+        "model": "fc5fbe8da309def9fc5ad6d9d9fb1fb3",
+        "data": "9cdfe326f2681fa0c12f5f730e9db380",
+        "options": options,
+    }
+
+
+def train(**settings):
+    texts, labels = ["a good film", "a bad plot", "not dull", "the cast is bad"] * 4, [1, 0] * 8
+    settings |= {"epochs": 2, "batch_size": 8, "learning_rate": 1e-2, "checkpoint_every": 1}
+    return jx.finetune(checkpoint("bert", "lm"), texts, labels, **settings, progress=False)
+
+
+def test_the_sample_of_unfinished_training_resumes(tmp_path, monkeypatch):
+    saved, save = [], Checkpoints.save
+    monkeypatch.setattr(Checkpoints, "save", lambda *given: saved.append(given[1]) or save(*given))
+    shutil.copytree(SAMPLES / "unfinished_training", tmp_path / "unfinished-run")
+    resumed, batch = train(output=tmp_path, resume=True), jx.encode(tokenizer(), ["a good plot", "dull"])
+    assert 1 not in saved and 2 in saved
+    assert error(jx.logits(resumed, batch), jx.logits(train(), batch)) < 1e-3
