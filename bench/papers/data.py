@@ -87,10 +87,13 @@ SQUAD = {
 }
 
 
+def select(columns, rows):
+    return {name: [values[row] for row in rows] for name, values in columns.items()}
+
+
 def sample(columns, count, seed):
     """Rows drawn at random. A smaller sample is the start of a larger one."""
-    rows = np.random.default_rng(seed).permutation(len(columns["texts"]))[:count]
-    return {name: [values[row] for row in rows] for name, values in columns.items()}
+    return select(columns, np.random.default_rng(seed).permutation(len(columns["texts"]))[:count])
 
 
 def _columns(examples):

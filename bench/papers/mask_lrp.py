@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import jaxplain as jx
 from bench.papers.data import SQUAD
-from bench.papers.study import TEXTATTACK_SST2, Study
+from bench.papers.study import TEXTATTACK_SST2, Study, right_and_wrong
 
 BASELINES = {
     "RawAtt": "raw_attention",
@@ -78,8 +78,12 @@ def classification(study, name):
     metrics = {"AOPC": f"aopc:{options}", "LOdds": f"log_odds:{options}"}
     ours = {"Mask-LRP": with_mask(mask)}
     randoms = {f"random mask {draw}": with_mask(mask.random(seed + draw)) for draw in range(1, 6)}
-    methods = BASELINES | randoms | ours
-    study.evaluate(name, explainer, study.headline_texts(name), methods, metrics, compare_to="Mask-LRP")
+    columns = study.headline_texts(name)
+    study.evaluate(name, explainer, columns, BASELINES | randoms | ours, metrics, compare_to="Mask-LRP")
+    if name == "imdb":  # where our model is weak, and the preset skips none of its mistakes
+        leaders = {label: BASELINES[label] for label in ("GAE", "CAM", "AttCAT")} | ours
+        for part, texts in right_and_wrong(name, explainer, columns).items():
+            study.evaluate(f"{name}/{part}", explainer, texts, leaders, metrics, compare_to="Mask-LRP")
     if name == "sst2":
         ablated = {f"{kind} only": with_mask(mask.only(kind)) for kind in ("positional", "syntactic")}
         ablated |= {f"corrupted at {rate}": with_mask(mask.corrupted(rate, seed)) for rate in RATES[1:]}

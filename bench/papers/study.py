@@ -121,7 +121,7 @@ class Study:
         if model is None:
             columns = data.questions("squad_v2", self.given.data, True)
             answerable = [row for row, answers in enumerate(columns["answers"]) if answers]
-            columns = {name: [values[row] for row in answerable] for name, values in columns.items()}
+            columns = data.select(columns, answerable)
             columns = data.sample(columns, self.given.training_texts or 1500, self.given.seed)
             base, settings = self.given.base or GPT2, {"learning_rate": 1e-4, "batch_size": 8}
             model = self._trained("squad", base, columns, self.given.seed, LONGEST_QUESTION, **settings)
@@ -182,15 +182,26 @@ def in_model_order(name, explainer, columns):
     return columns | {"labels": labels}
 
 
-def about(explainer, columns):
-    """The model, the sample's size, and the accuracy on it: for questions, the share answered exactly."""
+def _are_right(explainer, columns):
+    """Whether the model gets each text right: for a question, with the exact answer."""
     pairs = columns.get("pairs")
     results = explainer.explain(columns["texts"], "random", pairs=pairs, labels=columns.get("labels"))
-    if "answers" in columns:
-        right = [
-            own.answer in ([own.pair[slice(*span)] for span in spans] or [""])
-            for own, spans in zip(results, columns["answers"], strict=True)
-        ]
-    else:
-        right = [own.label == own.gold for own in results]
-    return {"model": _short(explainer.params.config.name), "texts": len(results), "accuracy": np.mean(right)}
+    if "answers" not in columns:
+        return [own.label == own.gold for own in results]
+    return [
+        own.answer in ([own.pair[slice(*span)] for span in spans] or [""])
+        for own, spans in zip(results, columns["answers"], strict=True)
+    ]
+
+
+def right_and_wrong(name, explainer, columns):
+    """The texts that the model gets right, and the others, as far as there are any."""
+    right = np.array(_are_right(explainer, in_model_order(name, explainer, columns)))
+    parts = {"right": np.flatnonzero(right), "wrong": np.flatnonzero(~right)}
+    return {part: data.select(columns, rows) for part, rows in parts.items() if len(rows)}
+
+
+def about(explainer, columns):
+    """The model, the sample's size, and the accuracy on it."""
+    right = _are_right(explainer, columns)
+    return {"model": _short(explainer.params.config.name), "texts": len(right), "accuracy": np.mean(right)}
