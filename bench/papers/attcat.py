@@ -33,7 +33,8 @@ def classification(study, name):
             "The plot is thin, but the cast is wonderful.", ["attcat:per_layer=true", "attention_rollout"]
         )
         study.save_figure("sst2/layers", jx.plot_layers(example))
-        study.evaluate("sst2/default", explainer, columns, METHODS, METRICS, compare_to="AttCAT")
+    if name in ("sst2", "mnli"):
+        study.evaluate(f"{name}/default", explainer, columns, METHODS, METRICS, compare_to="AttCAT")
 
 
 def answering(study, name):
