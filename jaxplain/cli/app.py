@@ -9,6 +9,7 @@ import typer
 
 from jaxplain.cli import options as o
 from jaxplain.cli.process import run
+from jaxplain.version import VERSION
 
 app = typer.Typer(
     add_completion=False,
@@ -27,9 +28,7 @@ def _top(
 ) -> None:
     """Explain Transformer text models, and measure how faithful the explanations are."""
     if show_version:
-        from importlib.metadata import version
-
-        print(f"jaxplain {version('jaxplain')}")
+        print(f"jaxplain {VERSION}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())

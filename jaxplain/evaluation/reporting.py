@@ -3,7 +3,6 @@
 import platform
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from importlib.metadata import version
 from itertools import product
 from typing import Any
 
@@ -16,6 +15,7 @@ from jaxplain.methods.registry import Call
 from jaxplain.metrics.overlap import top_tokens
 from jaxplain.metrics.registry import Measure
 from jaxplain.records import ReportRecord
+from jaxplain.version import VERSION
 
 
 def build_report(
@@ -100,7 +100,7 @@ def build_report(
         "versions": {
             "python": platform.python_version(),
             "jax": jax.__version__,
-            "jaxplain": version("jaxplain"),
+            "jaxplain": VERSION,
         },
     }
     masks = {key: call.chain[-1].arrays.get("head_mask") for key, call in calls.items() if call.compiled}

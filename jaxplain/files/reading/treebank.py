@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-import conllu
-
 from jaxplain.errors import JaxplainError, import_extra
 from jaxplain.files.reading.source import Source
 from jaxplain.files.reading.table import Row, Table, fault
@@ -36,6 +34,8 @@ def read_sentences(source: Source) -> Table:
 
 def read_parses(path: str | Path, encoding: str | None = None) -> Iterator[Parse]:
     """Multiword tokens and empty nodes are no words of the tree, and are passed over."""
+    import conllu  # late, so that everything else runs without it
+
     source = Source(None if str(path) == "-" else Path(path).expanduser(), encoding)
     blocks = (lines for blank, lines in groupby(source.lines(), lambda line: not line.strip()) if not blank)
     for number, block in enumerate(map("".join, blocks), 1):
