@@ -18,7 +18,7 @@ from jaxplain.models.config import Precision
 from jaxplain.models.heads import LMHead
 from jaxplain.models.loading import find_lm_head, load_model
 from jaxplain.models.running import check_model
-from jaxplain.models.transformer import Transformer
+from jaxplain.models.transformer import Transformer, weights_of
 from jaxplain.results import Explanation, Explanations, Report
 from jaxplain.runtime.corpus import Corpus, Item, gold_column, named_columns
 from jaxplain.runtime.engine import Engine
@@ -232,7 +232,7 @@ class Explainer:
         def identity() -> dict[str, str]:
             config = describe_config(self.params.config)
             return {
-                "model": digest([config, pipeline.encoder.fingerprint, *jax.tree.leaves(self.params)]),
+                "model": digest([config, pipeline.encoder.fingerprint, *weights_of(self.params)]),
                 "data": digest(map(chosen_fields, corpus.replayable())),
                 "options": digest(describe((options, corpus.function, pipeline.max_length, pipeline.long))),
             }

@@ -12,12 +12,13 @@ from jaxplain.methods.registry import MethodSpecs
 from jaxplain.models.batch import Batch, read_batch
 from jaxplain.models.loading import INITIAL_DEVIATION
 from jaxplain.models.running import check_model, logits
-from jaxplain.models.transformer import Transformer
+from jaxplain.models.transformer import Transformer, weights_of
 
 
 def _redrawn(module: Any, key: jax.Array) -> Any:
     """As the checkpoints' initialiser does: normal matrices, zero biases, and LayerNorm scales of 1."""
     leaves, structure = jax.tree.flatten_with_path(module)
+    numbers = weights_of(jax.tree.unflatten(structure, range(len(leaves))))
 
     def fresh(index: int, path: Any, leaf: jax.Array) -> jax.Array:
         if leaf.ndim > 1:
@@ -26,7 +27,9 @@ def _redrawn(module: Any, key: jax.Array) -> Any:
             )
         return jax.numpy.full_like(leaf, "scale" in jax.tree_util.keystr(path))
 
-    return jax.tree.unflatten(structure, [fresh(index, *leaf) for index, leaf in enumerate(leaves)])
+    return jax.tree.unflatten(
+        structure, [fresh(numbers.index(index), *leaf) for index, leaf in enumerate(leaves)]
+    )
 
 
 def randomization_check(

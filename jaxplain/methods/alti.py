@@ -8,7 +8,7 @@ from jaxplain.methods.calling import Scores, method
 from jaxplain.models.arithmetic import centred, inverse_deviation
 from jaxplain.passes.numerics import positive, ratio
 from jaxplain.passes.run import Run
-from jaxplain.passes.sampling import map_over
+from jaxplain.passes.sampling import sum_over
 
 _DISTANCE_OFFSET = 1e-6  # PyTorch's distance function adds it, and so the authors' scores have it
 
@@ -18,19 +18,20 @@ def alti(run: Run) -> Scores:
     """The product over blocks of each token's contribution to attention's output; sums to 1."""
     scores = run.readout.astype(run.config.float_type)
     for layer in reversed(range(run.config.layers)):
-        scores = scores @ _contributions(run, layer)
+        scores = _through_block(scores, run, layer)
     return scores
 
 
-def _contributions(run: Run, layer: int) -> Float[Array, "T T"]:
+def _through_block(scores: Scores, run: Run, layer: int) -> Scores:
+    """scores · C, where row q of C holds each token's share of attention's output at q."""
     block, tensors, row = run.model.blocks[layer], run.tensors, run.row
-    x, attention, values = tensors.hidden[layer], tensors.attention[layer], tensors.values[layer]
-    kernel, bias = block.out.arrays
+    x, attention, values = tensors.hidden[layer], run.attention(layer), tensors.values[layer]
+    kernel, bias = block.attention.out.arrays
     projected = values @ kernel.reshape(run.config.heads, -1, run.config.width)
 
     def to_query(q: Int[Array, ""]) -> Float[Array, " T"]:
         itself = jnp.arange(row.width) == q
-        parts = jnp.einsum("hk,hkd->kd", attention[:, q], projected) + itself[:, None] * x[q]
+        parts = jnp.einsum("hk,hkd->kd", attention.row(q), projected) + itself[:, None] * x[q]
         output = parts.sum(0) + bias
         if not run.config.is_decoder:
             deviation = inverse_deviation(jnp.where(row.real[q], output, jnp.arange(len(output))), 0.0)
@@ -40,4 +41,4 @@ def _contributions(run: Run, layer: int) -> Float[Array, "T T"]:
         nearness = jnp.where(row.segments == row.segments[q], nearness, 0)
         return jnp.where(nearness.any(), ratio(nearness, nearness.sum()), itself)
 
-    return map_over(to_query, row.width, 4 * run.at_once)
+    return sum_over(lambda q: scores[q] * to_query(q), row.width, 4 * run.at_once, scores)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxplain.methods.calling import Scores, method
@@ -30,7 +29,8 @@ def _queries(run: Run, query: Query) -> Float[Array, " T"]:
 
 
 def _attended(run: Run, layer: int, query: Query) -> Scores:
-    return _queries(run, query) @ run.tensors.attention[layer_index(layer, run.config.layers)].mean(0)
+    maps = run.attention(layer_index(layer, run.config.layers))
+    return (maps.readout_row() if query == "readout" else maps.left(_queries(run, query))).mean(0)
 
 
 @method(source="Qiang et al. 2022 (RawAtt)", reads_position=_reads_position, **ATTENTION_ONLY)
@@ -51,7 +51,9 @@ def cls_attention(run: Run, *, layer: int = -1, drop_query: bool = True) -> Scor
 @method(source="Abnar and Zuidema 2020", reads_position=_reads_position, **ATTENTION_ONLY)
 def attention_rollout(run: Run, *, start_layer: Index = 0, query: Query = "readout") -> Scores:
     """The product over blocks of head-averaged attention plus the identity; sums to 1."""
-    return roll(_queries(run, query), [a.mean(0) for a in run.tensors.attention], start_layer)
+    rolled = run.config.layers - layer_index(start_layer, run.config.layers)
+    # Every row of A + I sums to 2.
+    return roll(_queries(run, query), run.blocks(), start_layer=start_layer) / 2**rolled
 
 
 @method(source="Wu and Ong 2021 (LAT)", **ATTENTION_ONLY)
@@ -60,7 +62,8 @@ def attention_tracing(run: Run, *, mix_heads: bool = False) -> Scores:
 
     `mix_heads=True` averages the heads in every block, and sums to 1.
     """
-    traces = _queries(run, "readout")[None, None]
-    for attention in reversed(run.tensors.attention):
-        traces = jnp.matmul(traces, attention.mean(0) if mix_heads else attention)
-    return traces.sum((0, 1))
+    *earlier, last = run.blocks()
+    traces = last.readout_row()
+    for maps in reversed(earlier):
+        traces = maps.left(traces.mean(0) if mix_heads else traces)
+    return traces.mean(0) if mix_heads else traces.sum(0)

@@ -14,6 +14,7 @@ from jaxplain.passes.run import Run
 
 _UNITS = 2**29  # SciPy's solver takes 32-bit whole numbers, and a residual can be twice a capacity
 _ACCURACY = 1e-12
+_FLOATS_AN_EDGE = 8  # at least: its capacity, here and on the host, and its indices in the graph
 
 
 @method(
@@ -26,9 +27,11 @@ def attention_flow(run: Run) -> Scores:
 
     The flows are solved on the host, through a callback: `jit` and `vmap` work, `grad` gives 0.
     """
-    capacities = jnp.stack(
-        [(a.mean(0) + jnp.eye(run.row.width, dtype=a.dtype)) / 2 for a in run.tensors.attention]
+    run.check_dense_fits(
+        "attention_flow", run.config.heads + _FLOATS_AN_EDGE * run.config.layers, "attention_rollout"
     )
+    residual = jnp.eye(run.row.width, dtype=run.config.float_type)
+    capacities = jnp.stack([(maps.matrix().mean(0) + residual) / 2 for maps in run.blocks()])
     dtype = capacities.dtype
 
     def on_host(bits: Any, segments: Any, readout: Any) -> np.ndarray:

@@ -4,26 +4,31 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
 from jaxplain.methods.calling import Scores, method
 from jaxplain.methods.common import roll
 from jaxplain.methods.options import Index
+from jaxplain.passes.attention_maps import Map, attention_itself
+from jaxplain.passes.gradient import gradsam_map
 from jaxplain.passes.numerics import positive, ratio
 from jaxplain.passes.run import Run
+from jaxplain.passes.sampling import QUERIES_AT_ONCE, map_over
 
 ONE_PASS: dict[str, Any] = {"cost": "1 F + 1 B", "shares": "gradient", "class_specific": True}
-_GRADSAM_MAPS = {
-    "gradsam": lambda a, g: a * positive(g),
-    "att": lambda a, g: a,
-    "att_grad": lambda a, g: g,
+
+
+def _bare(_: Array, gradient: Array) -> Array:
+    return gradient
+
+
+_GRADSAM_MAPS: dict[str, Map] = {
+    "gradsam": gradsam_map,
+    "att": attention_itself,
+    "att_grad": _bare,
     "att_grad_r": lambda a, g: positive(g),
-    "att_x_att_grad": lambda a, g: a * g,
+    "att_x_att_grad": jnp.multiply,
 }
-
-
-def _blocks(run: Run) -> list[tuple[jax.Array, jax.Array]]:
-    gradients = run.gradients()
-    return list(zip(gradients.probabilities, gradients.attention, strict=True))
 
 
 @method(source="Barkan et al. 2021", signed=False, **ONE_PASS)
@@ -38,42 +43,52 @@ def gradsam(
     The other variants are the paper's ablations: A, G, G⁺ and A ⊙ G. `axis="query"` scores a token by
     what it attends to, not by the attention it receives.
     """
-    maps = [_GRADSAM_MAPS[variant](a, g).sum((0, 1 if axis == "key" else 2)) for a, g in _blocks(run)]
+    f, passes = _GRADSAM_MAPS[variant], [] if variant == "att" else [run.gradients()]
+    blocks = run.blocks(*passes, hidden_keys=variant in ("att_grad", "att_grad_r"))
+    sums = [(maps.column_sums(f) if axis == "key" else maps.row_sums(f)).sum(0) for maps in blocks]
     # In this order each block is reduced as it comes. XLA would fuse a sum of sums, and keep all blocks for it.
-    return (jnp.stack(maps) / (run.config.heads * run.row.lengths)).mean(0)
+    return (jnp.stack(sums) / (run.config.heads * run.row.lengths)).mean(0)
 
 
 @method(source="Qiang et al. 2022 (Grads)", signed=True, **ONE_PASS)
 def attention_gradient(run: Run) -> Scores:
     """The gradient of the last block's attention from the readout token, averaged over heads."""
-    return run.readout @ run.gradients().attention[-1].mean(0)
+    return run.attention(-1, run.gradients(), hidden_keys=True).readout_row(_bare).mean(0)
 
 
 @method(source="Qiang et al. 2022 (AttGrads)", signed=True, **ONE_PASS)
 def attention_x_gradient(run: Run) -> Scores:
     """Attention from the readout token times its gradient, averaged over heads and summed over blocks."""
-    return jnp.stack([run.readout @ (a * g).mean(0) for a, g in _blocks(run)]).sum(0)
+    return jnp.stack([maps.readout_row(jnp.multiply).mean(0) for maps in run.blocks(run.gradients())]).sum(0)
 
 
 @method(source="Song et al. 2024 (CAM)", signed=False, **ONE_PASS)
 def attention_cam(run: Run) -> Scores:
     """The rectified mean, over heads and queries, of the last block's attention gradient."""
-    return positive(run.gradients().attention[-1].mean(0).sum(0) / run.row.lengths)
+    sums = run.attention(-1, run.gradients(), hidden_keys=True).column_sums(_bare)
+    return positive(sums.mean(0) / run.row.lengths)
 
 
 @method(source="Song et al. 2024 (GradCAM)", signed=False, **ONE_PASS)
 def attention_grad_cam(run: Run) -> Scores:
     """The last block's attention, each head weighted by its mean gradient, rectified and scaled to [0, 1]."""
-    row, (attention, gradient) = run.row, _blocks(run)[-1]
-    weights = jax.vmap(row.total)(gradient.sum(-1)) / row.lengths**2
-    cam = positive((weights[:, :, None] * attention).mean(0))
-    highest = row.maximum(cam.max(-1))
-    lowest = -row.maximum(-jnp.where(row.same_text, cam, highest[:, None]).min(-1))
-    return ratio(run.readout @ cam - lowest, highest - lowest)
+    row, attention = run.row, run.attention(-1)
+    gradient_sums = run.attention(-1, run.gradients(), hidden_keys=True).column_sums(_bare)
+    weights = jax.vmap(row.total)(gradient_sums) / row.lengths**2
+
+    def cam(attention_row: Float[Array, "H T"]) -> Scores:
+        return positive((weights * attention_row).mean(0))
+
+    def extremes(query: Int[Array, ""]) -> tuple[Array, Array]:
+        own = cam(attention.row(query))
+        return own.max(), jnp.where(row.segments == row.segments[query], own, jnp.inf).min()
+
+    highs, lows = map_over(extremes, row.width, QUERIES_AT_ONCE)
+    highest, lowest = row.maximum(highs), -row.maximum(-lows)
+    return ratio(cam(attention.readout_row()) - lowest, highest - lowest)
 
 
 @method(source="Chefer et al. 2021b (GAE)", signed=False, **ONE_PASS)
 def generic_attention(run: Run, *, start_layer: Index = 0) -> Scores:
     """The product over blocks of the identity plus rectified attention times gradient."""
-    maps = [positive(a * g).mean(0) for a, g in _blocks(run)]
-    return roll(run.readout, maps, start_layer, normalize_rows=False)
+    return roll(run.readout, run.blocks(run.gradients()), lambda a, g: positive(a * g), start_layer)

@@ -16,9 +16,10 @@ from jaxplain.methods.registry import Call, Method, MethodSpecs, add, bind, read
 from jaxplain.models.batch import Batch, is_single, read_batch, token_shape
 from jaxplain.models.config import Config
 from jaxplain.models.heads import CustomHead
-from jaxplain.models.row import Row
+from jaxplain.models.row import Row, over_rows
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer
+from jaxplain.passes.memory import planned_bytes, usable_bytes
 from jaxplain.passes.run import Run
 from jaxplain.passes.sampling import variants_at_once
 from jaxplain.passes.subject import Subject, check_untraced, on_the_host, one_by_one
@@ -26,6 +27,7 @@ from jaxplain.passes.target import Target, TargetLike, read_target
 
 Scores = Float[Array, "*layers T"]
 PureMethod = Callable[..., Float[Array, "B *layers T"]]
+_MOST_BYTES_A_FLOAT = 64  # that passes keep, for each float of a block's width and its feed-forward width
 
 
 class Explained(NamedTuple):
@@ -36,7 +38,7 @@ class Explained(NamedTuple):
 
 
 def explain_row(
-    model: Transformer, row: Row, target: Target, calls: Sequence[Call], at_once: int
+    model: Transformer, row: Row, target: Target, calls: Sequence[Call], at_once: int, rows: int = 1
 ) -> Explained:
     """Every call on one row, sharing passes."""
     config = model.config
@@ -44,7 +46,7 @@ def explain_row(
     configs = [exact if any(c.method.full_precision for c in call.chain) else config for call in calls]
     # This must cover the backward rules too, which are traced after the forward pass.
     with jax.default_matmul_precision("highest"):
-        run = Run(model, row, target, exact if exact in configs else config, at_once=at_once)
+        run = Run(model, row, target, exact if exact in configs else config, at_once=at_once, rows=rows)
         logits = run.forward().logits
         run = replace(run, target=target.resolved(logits, row, config))
         results = [_apply(call, replace(run, config=own)) for call, own in zip(calls, configs, strict=True)]
@@ -89,12 +91,29 @@ def scores_on(call: Call, run: Run) -> Float[Array, " T"]:
 
 
 def explain_rows(model: Transformer, rows: Row, target: Target, calls: Sequence[Call]) -> Explained:
-    return jax.vmap(partial(explain_row, model, calls=calls, at_once=variants_at_once(rows)))(rows, target)
+    explain = partial(
+        explain_row, model, calls=calls, at_once=variants_at_once(rows), rows=len(rows.segments)
+    )
+    return over_rows(explain, rows, target)
 
 
 @jax.jit
 def _scores(model: Transformer, rows: Row, target: Target, calls: list[Call]) -> list[Array]:
     return explain_rows(model, rows, target, calls).scores
+
+
+def _fitting(model: Transformer, rows: Row, target: Target, calls: list[Call]) -> Transformer:
+    """The model, set to compute its blocks again if the compiler's plan would not fit otherwise."""
+    config, usable = model.config, usable_bytes()
+    tokens = rows.segments.size * variants_at_once(rows)
+    floats_a_token = config.layers * (
+        config.width + config.feed_forward_width + config.heads * rows.width / 8
+    )
+    # Under jit, asking the compiler means compiling twice, so it is not asked about what surely fits.
+    if config.save_memory or _MOST_BYTES_A_FLOAT * tokens * floats_a_token < usable:
+        return model
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (model, rows, target, calls))
+    return model if planned_bytes(_scores.lower(*shapes)) <= usable else model.configured(save_memory=True)
 
 
 def call_padded(call: Call, params: Transformer, batch: Batch, target: TargetLike) -> Array:
@@ -133,7 +152,10 @@ def run_calls(
     rows = read_batch(batch, params.config)
     ours = {key: call for key, call in calls.items() if call.compiled}
     chosen = read_target(target, rows, params.config)
-    scores = dict(zip(ours, _scores(params, rows, chosen, list(ours.values())) if ours else [], strict=True))
+    scores: dict[str, Array] = {}
+    if ours:
+        inputs = rows, chosen, list(ours.values())
+        scores.update(zip(ours, _scores(_fitting(params, *inputs), *inputs), strict=True))
     single = is_single(batch)
     for key in calls.keys() - ours.keys():
         if calls[key].method.searches:

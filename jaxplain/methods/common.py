@@ -9,6 +9,8 @@ from jaxtyping import Array, Float
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.options import layer_index
 from jaxplain.models.row import Row
+from jaxplain.passes.arrays import sums_by
+from jaxplain.passes.attention_maps import AttentionMaps, Map, attention_itself
 from jaxplain.passes.numerics import l2_norm, ratio
 from jaxplain.passes.run import Run
 
@@ -26,16 +28,17 @@ def reduced(x: Float[Array, "T D"], how: Reduce) -> Float[Array, " T"]:
 
 def roll(
     start: Float[Array, " T"],
-    matrices: Sequence[Float[Array, "T T"]],
+    blocks: Sequence[AttentionMaps],
+    f: Map = attention_itself,
     start_layer: int = 0,
-    normalize_rows: bool = True,
+    normalize_rows: bool = False,
 ) -> Float[Array, " T"]:
-    """start · M̂_L ⋯ M̂_1 with M̂ = M + I, as products of a vector and a matrix."""
-    vector = start.astype(matrices[0].dtype)
-    for matrix in reversed(matrices[layer_index(start_layer, len(matrices)) :]):
+    """start · M̂_L ⋯ M̂_1, where M̂ is the identity plus the heads' mean of the map f."""
+    vector = start
+    for maps in reversed(blocks[layer_index(start_layer, len(blocks)) :]):
         if normalize_rows:
-            vector /= matrix.sum(-1) + 1
-        vector += vector @ matrix
+            vector = vector / (maps.row_sums(f).mean(0) + 1)
+        vector = vector + maps.left(vector, f).mean(0)
     return vector
 
 
@@ -54,5 +57,6 @@ def fresh_pooled(scores: Float[Array, " T"], run: Run, drop_query: bool) -> Floa
     # The query is the question in question answering, and the second text elsewhere.
     query = row.sequence_ids == (0 if run.config.answers_questions else 1)
     kept = (row.word_ids >= 0) & ~(query & drop_query)
-    same_word = row.same_text & (row.word_ids[:, None] == row.word_ids) & kept
-    return shares(ratio(same_word @ scores, same_word.sum(-1)), row)
+    words = jnp.where(kept & row.real, row.first_alike(row.word_ids), -1)
+    means = ratio(sums_by(words, scores), sums_by(words, jnp.ones_like(scores)))
+    return shares(jnp.where(words >= 0, means[words], 0), row)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.calling import Scores, method
@@ -15,11 +15,14 @@ from jaxplain.methods.options import Count, checked, keyword_options, layer_inde
 from jaxplain.models.batch import Batch, read_batch, token_shape
 from jaxplain.models.heads import LMHead
 from jaxplain.models.row import Row
+from jaxplain.passes.arrays import sums_by
 from jaxplain.passes.numerics import positive
 from jaxplain.passes.run import Run
+from jaxplain.passes.sampling import map_over, sum_over
 
 Accumulate = Literal["token", "position"]
 Duplicates = Literal["copy", "split"]
+_POSITIONS_AT_ONCE = 512  # each has a logit for every word of the vocabulary
 
 
 def _decode(
@@ -32,18 +35,21 @@ def _decode(
     duplicates: Duplicates,
 ) -> Scores:
     ids = jnp.where(row.real, row.require("input_ids"), 0)
-    same_id = row.same_text & (ids[:, None] == ids)
-    first = ~jnp.tril(same_id, -1).any(-1)
-    # Row t, column j: how likely position j decodes to token t. Only a token's first occurrence has a row.
-    distinct = first[:, None] & row.same_text
-    decoding = jnp.where(distinct, jax.nn.softmax(lm_head(hidden))[:, ids].T, 0)
-    if tau is not None:
-        order = jnp.argsort(jnp.where(distinct, decoding, -1), axis=0, descending=True, stable=True)
-        decoding = jnp.where(jnp.argsort(order, axis=0) < tau, decoding, 0)
+    first = row.first_alike(ids)
+
+    def decoded_from(position: Int[Array, ""]) -> Float[Array, " T"]:
+        """How likely the position decodes to each token of its text. Only a token's first occurrence counts."""
+        distinct = (first == jnp.arange(row.width)) & row.real & (row.segments == row.segments[position])
+        decoding = jnp.where(distinct, jax.nn.softmax(lm_head(hidden[position][None])[0])[ids], 0)
+        if tau is None:
+            return decoding
+        order = jnp.argsort(jnp.where(distinct, decoding, -1), descending=True, stable=True)
+        return jnp.where(jnp.argsort(order) < tau, decoding, 0)
+
     if accumulate == "position":
-        return decoding.sum(0) * scores
-    by_token = same_id @ (decoding @ scores)
-    return by_token / jnp.maximum(same_id.sum(-1), 1) if duplicates == "split" else by_token
+        return map_over(lambda j: decoded_from(j).sum(), row.width, _POSITIONS_AT_ONCE) * scores
+    by_token = sum_over(lambda j: scores[j] * decoded_from(j), row.width, _POSITIONS_AT_ONCE, scores)[first]
+    return by_token / sums_by(first, jnp.ones_like(by_token))[first] if duplicates == "split" else by_token
 
 
 @method(source="Decoding Layer Saliency", cost="1 F + 1 B + LM head", signed=False, class_specific=True)
@@ -97,7 +103,7 @@ def decode_layer_scores(
             f"Give {shape} and {(*shape, width)}."
         )
     rows = read_batch(batch, lm_head.config)
-    scores = jnp.where(rows.real, jnp.reshape(scores, rows.real.shape), 0)
+    scores = jnp.where(rows.real, jnp.reshape(scores, rows.real.shape), 0).astype(lm_head.config.float_type)
     with jax.default_matmul_precision("highest"):
         decode: Callable[..., Array] = jax.vmap(partial(_decode, lm_head=lm_head, **options))
         return decode(scores, jnp.reshape(hidden, (*scores.shape, width)), rows).reshape(shape)

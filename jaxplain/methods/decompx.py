@@ -7,11 +7,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxplain.methods.calling import Scores, method
 from jaxplain.models.arithmetic import ACTIVATIONS, centred, inverse_deviation, product
+from jaxplain.models.block import Block
 from jaxplain.models.config import Config
 from jaxplain.models.heads import TaskHead
 from jaxplain.models.layers import Linear, Norm
 from jaxplain.models.rules import Rules
-from jaxplain.models.transformer import Block
 from jaxplain.passes.numerics import ratio
 from jaxplain.passes.run import Run
 from jaxplain.passes.sampling import map_onto, map_over
@@ -55,9 +55,13 @@ def _activation(z: _Split, name: str) -> _Split:
 def _feed_forward(x: _Split, block: Block, config: Config) -> _Split:
     width, inner = config.width, config.feed_forward_width
     if len(x.parts) * (2 * inner - width) <= width * inner:
-        return _affine(_activation(_affine(x, block.up, config), config.activation), block.down, config)
+        return _affine(
+            _activation(_affine(x, block.feed_forward.up, config), config.activation),
+            block.feed_forward.down,
+            config,
+        )
     # In a long text it is cheaper to multiply the two kernels first.
-    (up, up_bias), (down, down_bias) = block.up.arrays, block.down.arrays
+    (up, up_bias), (down, down_bias) = block.feed_forward.up.arrays, block.feed_forward.down.arrays
     z = x.whole @ up + up_bias
     folded = _activation(_Split(jnp.vstack([up, up_bias]), z), config.activation)
     kernel = product(folded.parts, down, config.dtype)
@@ -66,12 +70,19 @@ def _feed_forward(x: _Split, block: Block, config: Config) -> _Split:
     return _Split(_share(parts, down_bias), folded.whole @ down + down_bias)
 
 
+def _value_projection(block: Block, config: Config) -> tuple[Float[Array, "D D"], Float[Array, " D"]]:
+    kernel, bias = block.attention.qkv.arrays
+    by_head = (block.attention.split(array, config.heads)[2] for array in (kernel, bias[None]))
+    kernel, bias = (own.swapaxes(0, 1).reshape(own.shape[1], -1) for own in by_head)
+    return kernel, bias[0]
+
+
 def _block(run: Run, layer: int, parts: Float[Array, "T T D"] | None) -> Array:
     """[T, T, D], or for the last block only the readout's [T, D]. Before the first block, `parts` is None."""
     config, block, size = run.config, run.model.blocks[layer], run.row.width
-    x, attention, values = run.tensors.hidden[layer], run.tensors.attention[layer], run.tensors.values[layer]
-    value_kernel, value_bias = (array[..., 2 * config.width :] for array in block.qkv.arrays)
-    out_kernel, out_bias = block.out.arrays
+    x, attention, values = run.tensors.hidden[layer], run.attention(layer).matrix(), run.tensors.values[layer]
+    value_kernel, value_bias = _value_projection(block, config)
+    out_kernel, out_bias = block.attention.out.arrays
     is_last, at_once = layer == config.layers - 1, max(run.at_once, _FEWEST_QUERIES)
 
     def inner(j: Int[Array, ""]) -> Float[Array, "T D"]:
@@ -114,7 +125,7 @@ def _block(run: Run, layer: int, parts: Float[Array, "T T D"] | None) -> Array:
 
 def _in_one_pass(run: Run) -> Scores:
     gradients, config = run.gradients(ConservativeRules(run.config, offset=_OFFSET)), run.config
-    value_bias = run.model.blocks[0].qkv.arrays[1][2 * config.width :].reshape(config.heads, 1, -1)
+    value_bias = _value_projection(run.model.blocks[0], config)[1].reshape(config.heads, 1, -1)
     embedded = run.input("embedding_output")
     return (embedded * gradients.hidden[0]).sum(-1) + (value_bias * gradients.values[0]).sum((0, 2))
 
@@ -134,6 +145,11 @@ def decompx(run: Run, *, bias: Literal["absdot", "none"] = "absdot") -> Scores:
     """
     if bias == "none":
         return _in_one_pass(run)
+    # Between blocks it holds a [T, T, D] state, and within one the values' parts and the next state too.
+    states = min(run.config.layers - 1, 3)
+    run.check_dense_fits(
+        "decompx", states * run.config.width + run.config.heads, "decompx:bias=none or attn_lrp"
+    )
     config, head, readout, parts = run.config, run.model.head, run.readout.argmax(), None
     assert isinstance(head, TaskHead)
     for layer in range(config.layers):

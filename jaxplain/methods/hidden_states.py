@@ -34,7 +34,7 @@ def cat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scores:
 @method(source="Qiang et al. 2022", signed=True, **ONE_PASS)
 def attcat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scores:
     """CAT, with each block's term weighted by the mean attention that the token receives there."""
-    received = jnp.stack([a.mean(0).sum(0) for a in run.tensors.attention]) / run.row.lengths
+    received = jnp.stack([maps.column_sums().mean(0) for maps in run.blocks()]) / run.row.lengths
     terms = _by_block(run, hidden) * received
     return terms if per_layer else terms.sum(0)
 

@@ -21,8 +21,10 @@ _State = tuple[Bool[Array, " T"], Int[Array, " T"]]  # what is removed, and each
 
 def _places(row: Row, scores: Float[Array, " T"], among: Bool[Array, " T"]) -> Int[Array, " T"]:
     """Each token's place by falling score, among some tokens of its own text. Ties go to the earlier."""
-    ahead = (scores > scores[:, None]) | ((scores == scores[:, None]) & jnp.tri(row.width, k=-1, dtype=bool))
-    return (ahead & among & row.same_text).sum(-1)
+    order = jnp.lexsort((-scores, row.segments))
+    ahead = jnp.zeros_like(order).at[order].set(jnp.cumsum(among[order]) - among[order])
+    in_earlier_texts = jnp.cumsum(counts := row.per_text(among)) - counts
+    return ahead - row.per_token(in_earlier_texts)
 
 
 def _chosen(places: Int[Array, " T"], quota: Int[Array, " T"], attempt: Int[Array, ""]) -> Bool[Array, " T"]:

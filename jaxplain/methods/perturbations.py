@@ -11,7 +11,7 @@ from jaxplain.methods.calling import Scores, method
 from jaxplain.methods.options import Count, Index, Share
 from jaxplain.passes.numerics import ratio
 from jaxplain.passes.run import Run
-from jaxplain.passes.sampling import map_over, token_keys, uniform
+from jaxplain.passes.sampling import map_over, sum_over, token_keys, uniform
 
 # Each of these sees one text a row.
 _PERTURBING: dict[str, Any] = {"signed": True, "class_specific": True, "packs": lambda options: False}
@@ -43,11 +43,19 @@ def occlusion(run: Run, *, window: Count = 3, filler: Literal["pad", "mask"] | I
     row, token_id = run.row, run.config.special_id(filler) if isinstance(filler, str) else filler
     if token_id >= run.config.vocabulary_size:
         raise JaxplainError(f"The filler {filler} is no token. Give 0 to {run.config.vocabulary_size - 1}.")
-    starts = jnp.arange(max(row.width - window + 1, 1))[:, None]
-    fits = starts <= jnp.maximum(row.real.sum() - window, 0)
-    covered = fits & row.real & (row.positions >= starts) & (row.positions < starts + window)
-    changed = map_over(lambda i: _output_with(run, token_id, covered[i]), len(covered), run.at_once)
-    return ratio((run.explained(run.forward().logits) - changed) @ covered, covered.sum(0))
+    last_start = jnp.maximum(row.real.sum() - window, 0)
+
+    def covered(start: Int[Array, ""]) -> Bool[Array, " T"]:
+        return (start <= last_start) & row.real & (row.positions >= start) & (row.positions < start + window)
+
+    def fall_on_window(start: Int[Array, ""]) -> Scores:
+        return jnp.where(covered(start), intact - _output_with(run, token_id, covered(start)), 0)
+
+    intact = run.explained(run.forward().logits)
+    like = jnp.zeros_like(intact, shape=row.width)
+    falls = sum_over(fall_on_window, max(row.width - window + 1, 1), run.at_once, like)
+    windows = jnp.minimum(row.positions, last_start) - jnp.maximum(row.positions - window + 1, 0) + 1
+    return falls / windows
 
 
 def mean_marginals(run: Run, turns: Int[Array, "orders T"]) -> Scores:
@@ -97,7 +105,11 @@ def lime(
 def _ridge(x: Float[Array, "n T"], y: Float[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, " T"]:
     """Penalty 1 and a free intercept. QR, because the normal equations lose too much on raw ids."""
     mean, root = ratio(weights, weights.sum()), jnp.sqrt(weights)
-    q, r = jnp.linalg.qr(
-        jnp.concatenate([root[:, None] * (x - mean @ x), jnp.eye(x.shape[1], dtype=x.dtype)])
-    )
-    return jax.scipy.linalg.solve_triangular(r, (root * (y - mean @ y)) @ q[: len(y)])
+    x, y = root[:, None] * (x - mean @ x), root * (y - mean @ y)
+    samples, features = x.shape
+    if samples < features:
+        # The same solution as Xᵀ(XXᵀ + I)⁻¹y, which needs no [T, T] matrix.
+        q, r = jnp.linalg.qr(jnp.concatenate([x.T, jnp.eye(samples, dtype=x.dtype)]))
+        return q[:features] @ jax.scipy.linalg.solve_triangular(r, y, trans="T")
+    q, r = jnp.linalg.qr(jnp.concatenate([x, jnp.eye(features, dtype=x.dtype)]))
+    return jax.scipy.linalg.solve_triangular(r, y @ q[:samples])

@@ -8,7 +8,6 @@ from jaxplain.errors import JaxplainError
 from jaxplain.methods.calling import Scores, method
 from jaxplain.methods.common import roll
 from jaxplain.methods.options import Between, Index
-from jaxplain.models.rules import Rules
 from jaxplain.passes.chefer import (
     CheferRules,
     MaskLRPCodeRules,
@@ -17,7 +16,8 @@ from jaxplain.passes.chefer import (
     QASeed,
     RuleSet,
 )
-from jaxplain.passes.forward import Tensors
+from jaxplain.passes.forward import Gradients
+from jaxplain.passes.gradient import GradientRules
 from jaxplain.passes.numerics import positive
 from jaxplain.passes.run import Run
 from jaxplain.passes.slopes import AttnLRPRules, ConservativeRules, WuOngRules
@@ -28,7 +28,7 @@ _RELEVANCE: dict[str, Any] = {"class_specific": True, "needs_head_rules": True}
 _DIVIDING = _RELEVANCE | {"needs_class": True, "full_precision": True}
 
 
-def _relevance(run: Run, rules: CheferRules) -> Tensors:
+def _relevance(run: Run, rules: CheferRules) -> Gradients:
     if rules.projection_rule == "conv1d" and not run.config.is_decoder:
         raise JaxplainError(f"projection_rule='conv1d' is for GPT-2, not {run.config.family}. Leave it out.")
     if rules.qa_seed == "broadcast" and not run.config.answers_questions:
@@ -41,7 +41,7 @@ def _relevance(run: Run, rules: CheferRules) -> Tensors:
 
 def _chefer(
     run: Run, alpha: float, rules: RuleSet, projection_rule: ProjectionRule, qa_seed: QASeed
-) -> Tensors:
+) -> Gradients:
     return _relevance(
         run,
         CheferRules(
@@ -50,9 +50,11 @@ def _chefer(
     )
 
 
-def _weighted_rollout(run: Run, relevance: list[Array], start_layer: int, normalize_rows: bool) -> Scores:
-    maps = [positive(g * r).mean(0) for g, r in zip(run.gradients().attention, relevance, strict=True)]
-    return roll(run.readout, maps, start_layer, normalize_rows)
+def _weighted_rollout(
+    run: Run, relevance: Gradients, start_layer: int, normalize_rows: bool, factor: int = 1
+) -> Scores:
+    blocks = run.blocks(run.gradients(), relevance)
+    return roll(run.readout, blocks, lambda a, g, r: positive(g * factor * r), start_layer, normalize_rows)
 
 
 @method(source="Bach et al. 2015; Chefer et al. 2021a", cost="1 F + 1 R", signed=True, **_DIVIDING)
@@ -79,8 +81,8 @@ def partial_lrp(
     qa_seed: QASeed = "position",
 ) -> Scores:
     """The rectified relevance of the last block's attention from the readout token, averaged over heads."""
-    relevance = _chefer(run, alpha, rules, projection_rule, qa_seed).attention[-1]
-    return run.readout @ (positive(relevance) if rectify else relevance).mean(0)
+    maps = run.attention(-1, _chefer(run, alpha, rules, projection_rule, qa_seed))
+    return maps.readout_row(lambda a, r: positive(r) if rectify else r).mean(0)
 
 
 @method(source="Chefer et al. 2021a (TransAtt)", cost="1 F + 1 B + 1 R", signed=False, **_DIVIDING)
@@ -96,7 +98,7 @@ def transformer_attribution(
 ) -> Scores:
     """The rollout of attention's relevance times its gradient, rectified."""
     relevance = _chefer(run, alpha, rules, projection_rule, qa_seed)
-    return _weighted_rollout(run, relevance.attention, start_layer, normalize_rows)
+    return _weighted_rollout(run, relevance, start_layer, normalize_rows)
 
 
 @method(source="Song et al. 2024", cost="1 F + 1 B + 1 R", signed=False, **_DIVIDING)
@@ -129,8 +131,8 @@ def mask_lrp(
         head_mask=head_mask,
     )
     # The authors' code keeps attention's relevance before it is halved.
-    relevance = [(2 if variant == "code" else 1) * r for r in _relevance(run, masked).attention]
-    return _weighted_rollout(run, relevance, start_layer, normalize_rows)
+    factor = 2 if variant == "code" else 1
+    return _weighted_rollout(run, _relevance(run, masked), start_layer, normalize_rows, factor)
 
 
 @method(source="Wu and Ong 2021 (LRP)", cost="1 F + 1 B", signed=False, **_DIVIDING)
@@ -140,7 +142,7 @@ def wu_ong_lrp(run: Run) -> Scores:
     return abs(forward.backward(forward.logits * run.seed(forward.logits)).hidden[0]).sum(-1)
 
 
-def _input_times_modified_gradient(run: Run, rules: Rules) -> Scores:
+def _input_times_modified_gradient(run: Run, rules: GradientRules) -> Scores:
     return (run.input("word_embedding") * run.gradients(rules).words).sum(-1)
 
 

@@ -32,8 +32,9 @@ def _runs(marked: Bool[Array, " T"]) -> Int[Array, "T 2"]:
 
 
 def covered(spans: Int[Array, "G 2"], width: int) -> Bool[Array, " T"]:
-    places = namespace(spans).arange(width)
-    return ((places >= spans[:, :1]) & (places < spans[:, 1:])).any(0)
+    xp = namespace(spans)
+    begun, ended = (xp.searchsorted(xp.sort(edges), xp.arange(width), side="right") for edges in spans.T)
+    return begun > ended
 
 
 def _with_rationales(
@@ -111,7 +112,11 @@ def iou_f1(trial: Trial, *, k: Count | None = None, average: Average = "macro") 
 
     `rationales` is a [B, T] mask. `k` defaults to the mean number of words in a rationale.
     """
-    xp, gold, predicted = trial.xp, trial.rationales, _runs(_predicted(trial, k))
+    xp, gold, predicted = (
+        trial.xp,
+        trial.rationales,
+        _runs(_predicted(trial, k))[:k],
+    )  # k words make at most k runs
     assert gold is not None
     sizes, gold_sizes = predicted[:, 1:] - predicted[:, :1], gold[:, 1] - gold[:, 0]
     shared = xp.minimum(predicted[:, 1:], gold[:, 1]) - xp.maximum(predicted[:, :1], gold[:, 0])

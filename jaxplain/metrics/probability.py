@@ -13,7 +13,7 @@ from jaxplain.methods.search import aopc_limits
 from jaxplain.metrics.calling import metric
 from jaxplain.metrics.registry import Curve, Measured, Options, Setting, Trial
 from jaxplain.passes.arrays import Array, log_probabilities, probabilities
-from jaxplain.passes.removal import Removal, Unit, ranked
+from jaxplain.passes.removal import RankedSets, Removal, Unit, ranked
 from jaxplain.passes.subject import Asking
 
 Preset = Literal["attcat", "mask_lrp"]
@@ -138,8 +138,9 @@ def _area(trial: Trial, best_first: bool, options: Options) -> Asking[Measured]:
         return Measured((yield from trial.falls(removed, removal)), size > 0)
     steps = xp.arange(1, trial.row.width + 1)
     counts = xp.minimum(steps, size)
-    removed = ranking.top(counts) if best_first else ranking.all_but_top(size - counts)
-    area = xp.where(steps <= size, (yield from trial.falls(removed, removal)), 0).sum() / xp.maximum(size, 1)
+    starts = 0 * counts if best_first else size - counts
+    sets = RankedSets(ranking.places, starts, starts + counts)
+    area = xp.where(steps <= size, (yield from trial.falls(sets, removal)), 0).sum() / xp.maximum(size, 1)
     if options["normalize"]:
         lower, upper = yield from aopc_limits(trial, options["unit"], options["width"], removal)
         area = (area - lower) / (upper - lower) if upper > lower else 0 * area

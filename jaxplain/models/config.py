@@ -38,6 +38,7 @@ class Config:
     labels: tuple[str, ...] = ()
     dtype: Precision = "float32"
     save_memory: bool = False  # a backward pass computes each block again
+    tile: int | None = None  # the side of attention's tiles, in place of the device's; for tests
     special_ids: tuple[tuple[str, int], ...] = ()
     vocabulary_digest: str | None = None
     name: str = ""

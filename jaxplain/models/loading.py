@@ -12,12 +12,14 @@ from jaxtyping import PRNGKeyArray
 
 from jaxplain.errors import JaxplainError, check_choice, check_count
 from jaxplain.models.arithmetic import ACTIVATIONS
+from jaxplain.models.attention.mask import Reach
+from jaxplain.models.block import Block
 from jaxplain.models.config import Config, Precision, Task
 from jaxplain.models.families import BASE_MODELS, FAMILIES, Json
 from jaxplain.models.heads import LMHead, TaskHead
 from jaxplain.models.hub import corrupt, locate, read_json
 from jaxplain.models.parts import Part, block_parts, body_parts, head_parts
-from jaxplain.models.transformer import Block, Transformer
+from jaxplain.models.transformer import Transformer
 from jaxplain.models.vocabulary import describe_vocabulary
 from jaxplain.models.weights import read_tensors
 
@@ -78,7 +80,7 @@ def load_model(
     return Transformer(
         config,
         **body,
-        blocks=[Block(**block) for block in blocks],
+        blocks=[Block.from_parts(Reach(causal=config.is_decoder), **block) for block in blocks],
         head=LMHead(config, **head) if config.task == "language_model" else TaskHead(**head),
     )
 

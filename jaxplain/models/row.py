@@ -1,20 +1,27 @@
 """A row of tokens that holds one text or several."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
 from jaxplain.errors import JaxplainError
 
 
-def same_segment(segments: Int[Array, " T"]) -> Bool[Array, "T T"]:
-    return (segments[:, None] == segments[None, :]) & (segments >= 0)
+def text_totals(values: Shaped[Array, " T"], membership: Bool[Array, "S T"]) -> Shaped[Array, " T"]:
+    """At each token, the sum of `values` over its own text; 0 on padding."""
+    totals = jnp.where(membership, values, 0).sum(-1, keepdims=True, dtype=values.dtype)
+    return jnp.where(membership, totals, 0).sum(0, dtype=values.dtype)
 
 
-def segment_total(values: Shaped[Array, " T"], segments: Int[Array, " T"]) -> Shaped[Array, " T"]:
-    """At each token, the sum of `values` over its own text."""
-    return jnp.where(same_segment(segments), values, 0).sum(-1, dtype=values.dtype)
+def over_rows(function: Callable[..., PyTree], *stacked: PyTree) -> PyTree:
+    """`vmap`, but not for a single row: an axis of length 1 leads XLA to copies and slow sums on a CPU."""
+    if len(jax.tree.leaves(stacked)[0]) > 1:
+        return jax.vmap(function)(*stacked)
+    result = function(*jax.tree.map(lambda x: x[0], stacked))
+    return jax.tree.map(lambda x: x[None], result)
 
 
 class Row(NamedTuple):
@@ -50,32 +57,24 @@ class Row(NamedTuple):
         return self.real & ~self.require("special_tokens_mask")
 
     @property
-    def same_text(self) -> Bool[Array, "T T"]:
-        return same_segment(self.segments)
-
-    @property
     def membership(self) -> Bool[Array, "S T"]:
         return jnp.arange(self.readout.shape[-1])[:, None] == self.segments
 
     @property
+    def has_text(self) -> Bool[Array, " S"]:
+        return self.membership.any(-1)
+
+    @property
     def lengths(self) -> Int[Array, " T"]:
         """At each token, the length of its text; 1 on padding, so that it can divide."""
-        return jnp.maximum(self.same_text.sum(-1), 1)
-
-    def visible(self, causal: bool) -> Bool[Array, "T T"]:
-        """Which keys each query attends to. One that would see nothing sees itself."""
-        # XLA merges equal forward passes, such as those under two rule sets, unless they hold an eye or a tril.
-        itself = (self.segments[:, None] == self.segments) & (self.positions[:, None] == self.positions)
-        visible = self.same_text & self.key_mask
-        visible = visible & (self.positions[:, None] >= self.positions) if causal else visible
-        return visible | (itself & ~visible.any(-1, keepdims=True))
+        return jnp.maximum(self.total(self.real.astype(int)), 1)
 
     def total(self, values: Shaped[Array, " T"]) -> Shaped[Array, " T"]:
-        return segment_total(values, self.segments)
+        return text_totals(values, self.membership)
 
     def maximum(self, values: Float[Array, " T"]) -> Float[Array, " T"]:
         """At each token, the largest of `values` in its text; 0 on padding."""
-        return jnp.where(self.real, jnp.where(self.same_text, values, -jnp.inf).max(-1), 0)
+        return jnp.where(self.real, self.per_token(jnp.where(self.membership, values, -jnp.inf).max(-1)), 0)
 
     def per_text(self, values: Shaped[Array, " T"]) -> Shaped[Array, " S"]:
         """The sum of `values` over each text."""
@@ -84,6 +83,14 @@ class Row(NamedTuple):
     def per_token(self, values: Shaped[Array, "S ..."]) -> Shaped[Array, "T ..."]:
         """Each text's value, repeated at its tokens."""
         return values[jnp.maximum(self.segments, 0)]
+
+    def first_alike(self, labels: Int[Array, " T"]) -> Int[Array, " T"]:
+        """For each token, the first place in its text that has the same label."""
+        places = jnp.arange(self.width)
+        order = jnp.lexsort((places, labels, self.segments))
+        differs = (jnp.diff(labels[order]) != 0) | (jnp.diff(self.segments[order]) != 0)
+        group_starts = jax.lax.cummax(jnp.where(jnp.append(True, differs), places, 0))
+        return jnp.zeros_like(order).at[order].set(order[group_starts])
 
     def indicator(self, places: Int[Array, " S"]) -> Bool[Array, " T"]:
         """True at one given place in each text."""

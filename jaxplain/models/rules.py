@@ -1,22 +1,25 @@
 """The operations that the model is written in. Subclasses change only how they pass values back."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from jaxplain.models.arithmetic import Activation, frozen_product, product, softmax, standardised
+from jaxplain.models.arithmetic import Activation, frozen_product, product, standardised
+from jaxplain.models.attention.attending import Attended, attend
+from jaxplain.models.attention.heads import Heads
 from jaxplain.models.config import Config
 from jaxplain.models.layers import Linear, Norm
 
 
 @dataclass(frozen=True, eq=False)
 class Rules:
-    """Ordinary arithmetic. The model keeps `layer` and `segments` up to date as it goes."""
+    """Ordinary arithmetic. The model keeps `layer` and `membership` up to date as it goes."""
 
     config: Config
     layer: int = -1  # -1 in the embeddings, and `config.layers` in the head
-    segments: Int[Array, " n"] | None = None  # the text of each vector now in flight
+    membership: Bool[Array, "S n"] | None = None  # the text of each vector now in flight
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -28,23 +31,20 @@ class Rules:
     def in_head(self) -> bool:
         return self.layer == self.config.layers
 
+    def at_readouts(self) -> Self:
+        """For one vector a text."""
+        assert self.membership is not None
+        return replace(self, membership=jnp.eye(len(self.membership), dtype=bool))
+
     def linear(self, layer: Linear, x: Float[Array, "n in"]) -> Float[Array, "n out"]:
         kernel, bias = layer.arrays
         if self.config.dtype == "bfloat16" and layer.rounded is not None:
             return frozen_product(x, *layer.rounded) + bias
         return product(x, kernel, self.config.dtype) + bias
 
-    def matmul(
-        self, a: Float[Array, "H m k"], b: Float[Array, "H k n"], scale: float = 1
-    ) -> Float[Array, "H m n"]:
-        # To scale attention's scores instead, XLA would keep arrays of their size that hold only the factor.
-        return product(scale * a, b, self.config.dtype)
-
-    def mix(self, attention: Float[Array, "H T T"], values: Float[Array, "H T d"]) -> Float[Array, "H T d"]:
-        return self.matmul(attention, values)
-
-    def softmax(self, scores: Float[Array, "H T T"], visible: Bool[Array, "T T"]) -> Float[Array, "H T T"]:
-        return softmax(scores + jnp.where(visible, 0, -jnp.inf))
+    def attend(self, heads: Heads, probe: Float[Array, "H T"] | None) -> Attended:
+        """A backward rule may send the `probe` column sums that it gathers on its way."""
+        return attend(heads)
 
     def add(
         self, branch: Float[Array, "n D"], skip: Float[Array, "n D"], ends_block: bool = False
@@ -60,6 +60,10 @@ class Rules:
 
     def fork(self, x: Float[Array, "n D"]) -> Float[Array, "n D"]:
         """Marks a value that is about to be used more than once."""
+        return x
+
+    def context(self, x: Float[Array, "H n d"]) -> Float[Array, "H n d"]:
+        """Marks the heads' outputs."""
         return x
 
     def readout(self, x: Float[Array, "n D"]) -> Float[Array, "n D"]:

@@ -22,12 +22,12 @@ def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -
         raise JaxplainError("The Hugging Face layout has no place for a custom head. Save it with Orbax.")
     config, folder = params.config, Path(folder).expanduser()
     tied = isinstance(params.head, LMHead) and params.head.decoder is None
-    groups: list[Any] = [(params, body_parts(config)), (params.head, head_parts(config, tied))]
-    groups += [(block, block_parts(config, layer)) for layer, block in enumerate(params.blocks)]
+    groups: list[Any] = [(vars(params), body_parts(config)), (vars(params.head), head_parts(config, tied))]
+    groups += [(block.parts, block_parts(config, layer)) for layer, block in enumerate(params.blocks)]
     tensors: dict[str, Any] = {}
-    for module, parts in groups:
+    for modules, parts in groups:
         for name, part in parts.items():
-            tensors |= part.tensors(getattr(module, name))
+            tensors |= part.tensors(modules[name])
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if tokenizer is not None:

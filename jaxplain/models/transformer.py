@@ -8,64 +8,17 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
-from jaxplain.models.arithmetic import ACTIVATIONS
+from jaxplain.models.attention.grid import Grid
+from jaxplain.models.attention.mask import Mask
+from jaxplain.models.block import Block
 from jaxplain.models.config import Config
 from jaxplain.models.heads import CustomHead, LMHead, TaskHead
-from jaxplain.models.layers import Linear, Norm, Table
+from jaxplain.models.layers import Norm, Table
 from jaxplain.models.row import Row
 from jaxplain.models.rules import Rules
 from jaxplain.models.taps import Taps
-
-
-class Block(nnx.Module):
-    def __init__(
-        self, qkv: Linear, out: Linear, attention_norm: Norm, up: Linear, down: Linear, output_norm: Norm
-    ) -> None:
-        self.qkv = qkv
-        self.out = out
-        self.attention_norm = attention_norm
-        self.up = up
-        self.down = down
-        self.output_norm = output_norm
-
-    def __call__(
-        self,
-        x: Float[Array, "T D"],
-        visible: Bool[Array, "T T"],
-        rules: Rules,
-        taps: Taps,
-        only: Int[Array, " S"] | None,
-    ) -> Float[Array, "T_or_S D"]:
-        """The block's output, at every token or `only` at some."""
-        config = rules.config
-        x = rules.fork(x)
-        inner = rules.norm(self.attention_norm, x) if config.is_decoder else rules.fork(x)
-        context = self._attend(inner, visible, rules, taps)
-        if only is not None:
-            x, context = x[only], context[only]
-            rules = replace(rules, segments=jnp.arange(len(only)))
-        x = rules.add(taps.dropout(rules.linear(self.out, context), config.hidden_dropout), x)
-
-        x = rules.fork(x if config.is_decoder else rules.norm(self.attention_norm, x))
-        inner = rules.norm(self.output_norm, x) if config.is_decoder else x
-        z = taps("preactivation", rules.layer, rules.linear(self.up, inner))
-        branch = rules.linear(self.down, rules.activation(ACTIVATIONS[config.activation], z))
-        x = rules.add(taps.dropout(branch, config.hidden_dropout), x, ends_block=True)
-        return x if config.is_decoder else rules.norm(self.output_norm, x)
-
-    def _attend(
-        self, x: Float[Array, "T D"], visible: Bool[Array, "T T"], rules: Rules, taps: Taps
-    ) -> Float[Array, "T D"]:
-        config, layer = rules.config, rules.layer
-        queries, keys, values = (
-            part.reshape(len(x), config.heads, -1).swapaxes(0, 1)
-            for part in jnp.split(rules.linear(self.qkv, x), 3, axis=-1)
-        )
-        attention = rules.softmax(rules.matmul(queries, keys.mT, config.attention_scale(layer)), visible)
-        attention = taps.dropout(taps("attention", layer, attention), config.attention_dropout)
-        return rules.mix(attention, taps("values", layer, values)).swapaxes(0, 1).reshape(x.shape)
 
 
 class Transformer(nnx.Module):
@@ -113,17 +66,20 @@ class Transformer(nnx.Module):
     ) -> Float[Array, "T_or_S C"]:
         """Logits for each text, or for each token.
 
-        A classifier reads one token a text, so with `prune` the last block finishes only those.
+        A classifier reads one token a text, so with `prune` the last block attends only from those.
         """
         config = self.config
         prune = prune and not config.reads_every_token
-        visible = row.visible(causal=config.is_decoder)
+        grid = Grid.for_row(row.width, config)
+        reaches = dict.fromkeys(block.attention.reach for block in self.blocks)
+        masks = {reach: Mask.of(row, reach, grid) for reach in reaches}
         x = taps.dropout(x, config.hidden_dropout)
         for layer, block in enumerate(self.blocks):
             with jax.named_scope(f"block{layer}"):
                 only = row.readout if prune and layer == config.layers - 1 else None
-                rules = replace(rules, layer=layer, segments=row.segments)
-                x, run = taps("hidden", layer, x), partial(block, visible=visible, rules=rules, only=only)
+                rules = replace(rules, layer=layer, membership=row.membership)
+                run = partial(block, mask=masks[block.attention.reach], rules=rules, only=only)
+                x = taps("hidden", layer, x)
                 x = taps.recomputing(run, x) if config.save_memory else run(x, taps=taps)
         rules = replace(rules, layer=config.layers)
         x = taps("hidden", config.layers, rules.norm(self.norm, x) if config.is_decoder else x)
@@ -136,3 +92,12 @@ class Transformer(nnx.Module):
     def __call__(self, row: Row, taps: Taps | None = None) -> Float[Array, "T_or_S C"]:
         rules = Rules(self.config)
         return self.from_hidden(self.embed(self.word_embeddings(row), row, rules), row, rules, taps or Taps())
+
+
+def weights_of(tree: Any) -> list[Any]:
+    """The arrays of a model or its modules, in an order that stays when a block is nested anew.
+
+    Saved runs hold a fingerprint of them, and seeds are dealt out along them.
+    """
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, Block))
+    return jax.tree.leaves([list(node.parts.values()) if isinstance(node, Block) else node for node in nodes])

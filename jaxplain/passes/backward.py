@@ -1,26 +1,28 @@
 """Giving an operation a backward rule of our own."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 from jaxtyping import Array
 
+Output = TypeVar("Output")
+
 
 def with_backward(
-    forward: Callable[..., Array], backward: Callable[..., tuple[Any, ...]]
-) -> Callable[..., Array]:
+    forward: Callable[..., Output], backward: Callable[..., tuple[Any, ...]]
+) -> Callable[..., Output]:
     """`forward`, passing back `backward(incoming, output, *inputs)` to its first inputs and nothing to the rest.
 
     The forward rule calls the plain function, so a gradient *of* an explanation is the true one.
     `stop_gradient` would give the same explanation and a wrong gradient.
     """
 
-    def save(*inputs: Any) -> tuple[Array, Any]:
+    def save(*inputs: Any) -> tuple[Output, Any]:
         output = forward(*inputs)
         return output, (output, inputs)
 
-    def pass_back(saved: Any, incoming: Array) -> tuple[Any, ...]:
+    def pass_back(saved: Any, incoming: Output) -> tuple[Any, ...]:
         output, inputs = saved
         outgoing = backward(incoming, output, *inputs)
         return *outgoing, *[None] * (len(inputs) - len(outgoing))

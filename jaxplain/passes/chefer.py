@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxplain.models.arithmetic import Activation
+from jaxplain.models.attention.attending import Attended, attend, sweep
+from jaxplain.models.attention.heads import Heads
 from jaxplain.models.layers import Linear, Norm
-from jaxplain.models.row import same_segment, segment_total
+from jaxplain.models.row import text_totals
 from jaxplain.models.rules import Rules
 from jaxplain.passes.backward import on_the_way_back, unchanged, with_backward
+from jaxplain.passes.gradient import GradientRules, ToAttention, to_inputs
 from jaxplain.passes.numerics import negative, positive
 
 RuleSet = Literal["chefer", "plain"]
@@ -25,9 +28,14 @@ def divide(a: Array, b: Array) -> Array:
     return jnp.where(b == 0, 0, a / jnp.where(b == 0, 1, shifted))
 
 
-def _total(x: Float[Array, "*H n k"], segments: Int[Array, " n"]) -> Float[Array, "n 1"]:
+def _total(x: Float[Array, "*H n k"], membership: Bool[Array, "S n"]) -> Float[Array, "n 1"]:
     """The sum over the whole tensor of one text, at each of its tokens."""
-    return segment_total(x.sum(-1).reshape(-1, len(segments)).sum(0), segments)[:, None]
+    return text_totals(x.sum(-1).reshape(-1, x.shape[-2]).sum(0), membership)[:, None]
+
+
+def _rescaling(own: Array, other: Array, whole: Array) -> Array:
+    """The factor that gives a summand its share of the `whole` relevance, from both summands' totals."""
+    return divide(divide(abs(own), abs(own) + abs(other)) * whole, own)
 
 
 def _clone(relevance: Array, x: Array) -> Array:
@@ -35,7 +43,7 @@ def _clone(relevance: Array, x: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class CheferRules(Rules):
+class CheferRules(GradientRules):
     alpha: float = 1.0
     rule_set: RuleSet = "chefer"
     projection_rule: ProjectionRule = "alpha_beta"
@@ -72,42 +80,55 @@ class CheferRules(Rules):
         # A broadcast seed is on every row, while its total stays that of one row.
         one_row = self.qa_seed == "broadcast" and ends_block and self.layer == self.config.layers - 1
         return with_backward(
-            lambda a, b, _: a + b, lambda r, _, a, b, segments: self._split(r, a, b, segments, one_row)
-        )(branch, skip, self.segments)
+            lambda a, b, _: a + b, lambda r, _, a, b, membership: self._split(r, a, b, membership, one_row)
+        )(branch, skip, self.membership)
 
     def _split(
-        self, relevance: Array, a: Array, b: Array, segments: Array, one_row: bool = False
+        self, relevance: Array, a: Array, b: Array, membership: Array, one_row: bool
     ) -> tuple[Array, Array]:
         y = divide(relevance, a + b)
         to_a, to_b = a * y, b * y
         if self.rule_set == "plain":
             return to_a, to_b
-        sum_a, sum_b, whole = (_total(x, segments) for x in (to_a, to_b, relevance))
+        sum_a, sum_b, whole = (_total(x, membership) for x in (to_a, to_b, relevance))
         if one_row:
-            whole /= jnp.maximum(same_segment(segments).sum(-1, keepdims=True), 1)
-        size = abs(sum_a) + abs(sum_b)
-        return (
-            to_a * divide(divide(abs(sum_a), size) * whole, sum_a),
-            to_b * divide(divide(abs(sum_b), size) * whole, sum_b),
-        )
+            whole /= jnp.maximum(_total(jnp.ones_like(whole), membership), 1)
+        return to_a * _rescaling(sum_a, sum_b, whole), to_b * _rescaling(sum_b, sum_a, whole)
 
-    def matmul(self, a: Array, b: Array, scale: float = 1) -> Array:
-        def halves(relevance: Array, z: Array, a: Array, b: Array) -> tuple[Array, Array]:
-            y = divide(relevance, z / scale)
-            return 0.5 * a * (y @ b.mT), 0.5 * b * (a.mT @ y)
+    def attend(self, heads: Heads, probe: Array | None) -> Attended:
+        return with_backward(lambda heads, _: attend(heads), self._through_attention)(heads, self.membership)
 
-        return with_backward(lambda a, b: (scale * a) @ b, halves)(a, b)
+    def to_attention(self, incoming: Array, context: Array, column_sums: Array) -> ToAttention:
+        return ToAttention(0.5 * divide(incoming, context), times_attention=True)
 
-    def softmax(self, scores: Array, visible: Bool[Array, "T T"]) -> Array:
-        def through_mask(
-            relevance: Array, _: Array, scores: Array, __: Array, segments: Array
-        ) -> tuple[Array]:
-            relevance, _ = self._split(relevance, scores, jnp.zeros_like(scores), segments)
-            return (_clone(relevance, scores) if self.projection_rule == "conv1d" else relevance,)
+    def _through_attention(
+        self, incoming: Attended, attended: Attended, heads: Heads, membership: Bool[Array, "S n"]
+    ) -> tuple[Heads]:
+        """Each of the two products gives half to each factor, and the softmax passes on what it receives."""
 
-        return with_backward(lambda s, visible, _: Rules.softmax(self, s, visible), through_mask)(
-            scores, visible, self.segments
-        )
+        def in_tile(tile: Heads, attention: Array, y: Float[Array, "h n d"]) -> tuple[PyTree, PyTree]:
+            to_attention, scores = attention * tile.against_values(y), tile.products
+            # The mask is added to the scores as zeros, under the rule for sums.
+            to_scores = scores * divide(to_attention, scores)
+            row_sums = [x.sum(-1, keepdims=True) for x in (to_scores, to_attention)]
+            if self.projection_rule == "conv1d":
+                to_scores = _clone(to_scores, scores)
+            z = 0.5 * divide(to_scores, scores / tile.scale)
+            return (
+                (tile.onto_queries(z, tile.keys), row_sums),
+                (tile.onto_keys(z, tile.queries), tile.onto_keys(attention, y)),
+            )
+
+        y = 0.5 * divide(incoming.context, attended.context)
+        (to_queries, row_sums), (to_keys, to_values) = sweep(in_tile, heads, attended, y)
+        to_queries, to_keys = heads.queries * to_queries, heads.keys * to_keys.mT
+        if self.rule_set == "chefer":
+            # That rule ends by rescaling each text. What follows it is linear, so this can wait for the totals.
+            passed, whole = (jnp.where(membership, x.sum((0, 2)), 0).sum(-1) for x in row_sums)
+            by_text = _rescaling(passed, jnp.zeros_like(passed), whole)
+            to_queries *= by_text[heads.mask.queries.segments, None]
+            to_keys *= by_text[heads.mask.keys.segments, None]
+        return (to_inputs(heads, to_queries, to_keys, heads.values * to_values.mT),)
 
     def norm(self, layer: Norm, x: Array) -> Array:
         return unchanged(lambda x, layer: Rules.norm(self, layer, x), x, layer)
@@ -123,7 +144,7 @@ class CheferRules(Rules):
             return self.fork(x)
         if self.qa_seed == "position":
             return x
-        return on_the_way_back(x, lambda r, _, segments: same_segment(segments) @ r, self.segments)
+        return on_the_way_back(x, lambda r, _, membership: membership.T @ (membership @ r), self.membership)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -134,25 +155,24 @@ class HeadMaskRules(CheferRules):
     def _kept(self) -> Float[Array, "H 1 1"]:
         return self.head_mask[self.layer, :, None, None]
 
-    def _thinned(self, x: Float[Array, "H T k"]) -> Array:
-        return on_the_way_back(x, lambda relevance, _, kept: kept * relevance, self._kept)
-
 
 class MaskLRPCodeRules(HeadMaskRules):
     """The mask acts below the attention matrix, so it thins only what flows to earlier blocks."""
 
-    def softmax(self, scores: Array, visible: Bool[Array, "T T"]) -> Array:
-        return self._thinned(super().softmax(scores, visible))
-
-    def mix(self, attention: Array, values: Array) -> Array:
-        return super().mix(attention, self._thinned(values))
+    def attend(self, heads: Heads, probe: Array | None) -> Attended:
+        # Methods read the matrix's relevance from what reaches the context, which is before this.
+        attended = super().attend(heads, probe)
+        thinned = on_the_way_back(attended.context, lambda relevance, _, kept: kept * relevance, self._kept)
+        return attended._replace(context=thinned)
 
 
 class MaskLRPPaperRules(HeadMaskRules):
     """The mask acts above the attention matrix, and the total is restored."""
 
-    def mix(self, attention: Array, values: Array) -> Array:
-        def restored(relevance: Array, _: Array, kept: Array, segments: Array) -> Array:
-            return kept * relevance * divide(_total(relevance, segments), _total(kept * relevance, segments))
+    def context(self, x: Array) -> Array:
+        def restored(relevance: Array, _: Array, kept: Array, membership: Array) -> Array:
+            return (
+                kept * relevance * divide(_total(relevance, membership), _total(kept * relevance, membership))
+            )
 
-        return on_the_way_back(super().mix(attention, values), restored, self._kept, self.segments)
+        return on_the_way_back(x, restored, self._kept, self.membership)

@@ -1,75 +1,103 @@
 """One forward pass under a rule set, from which any number of backward passes can start."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from jaxplain.models.attention.attending import attend
+from jaxplain.models.layers import value
 from jaxplain.models.row import Row
-from jaxplain.models.rules import Rules
-from jaxplain.models.taps import Kind, Site, Taps
+from jaxplain.models.taps import Site, Taps
 from jaxplain.models.transformer import Transformer
-
-_KINDS: tuple[Kind, ...] = ("hidden", "attention", "values")
+from jaxplain.passes.attention_maps import AttentionMaps
+from jaxplain.passes.gradient import GradientRules, ToAttention
 
 
 class Tensors(NamedTuple):
-    """Values inside the model, or what a backward pass sends to them: gradients or relevance."""
+    """Values inside the model."""
 
     words: Float[Array, "T D"]
     hidden: list[Float[Array, "T D"]]  # L + 1; when pruned, the last is zero away from the readout
-    attention: list[Float[Array, "H T T"]]  # L; zero between texts, and between a text and padding
     values: list[Float[Array, "H T d"]]  # L
-    # Attention itself. To read it beside a gradient, take the gradient's, which `save_memory` need not keep.
-    probabilities: list[Float[Array, "H T T"]]
+
+
+class Gradients(NamedTuple):
+    """What a backward pass sends to each of the `Tensors` and to attention: gradients, or relevance."""
+
+    words: Float[Array, "T D"]
+    hidden: list[Float[Array, "T D"]]
+    values: list[Float[Array, "H T d"]]
+    attention: list[ToAttention]  # read through `Forward.attention`
 
 
 class Forward:
-    def __init__(self, model: Transformer, row: Row, rules: Rules, prune: bool = True) -> None:
+    def __init__(self, model: Transformer, row: Row, rules: GradientRules, prune: bool = True) -> None:
         self.rules = rules  # kept alive, since its identity is a cache key
         self._row, self._layers = row, model.config.layers
         self._pruned = prune and not model.config.reads_every_token
 
-        def run(words: Array, probes: dict[Site, Array]) -> tuple[Array, dict[Site, Array]]:
+        def run(words: Array, probes: dict[Site, Array]) -> tuple[Array, dict[Site, Any]]:
             taps = Taps(probes)
             return model.from_hidden(model.embed(words, row, rules), row, rules, taps, prune), taps.seen
 
         # The embeddings are an input so that every rule lies on a differentiated path. One that did not
         # would keep its custom backward form, and an outer gradient would go through it.
         words = model.word_embeddings(row)
-        self.logits, self._pull_back, seen = jax.vjp(run, words, self._probes(model, words), has_aux=True)
-        self.tensors = self._gather(words, seen)
+        self.logits, self._pull_back, self._seen = jax.vjp(
+            run, words, self._probes(model, words), has_aux=True
+        )
+        self.tensors = self._gather(words, self._seen)
 
-    def backward(self, seed: Float[Array, "T_or_S C"]) -> Tensors:
+    def backward(self, seed: Float[Array, "T_or_S C"]) -> Gradients:
         """What `seed`, placed on the logits, sends to every tensor. The compiler drops what goes unread."""
         words, at = self._pull_back(seed)
-        sent, same_text = self._gather(words, at), self._row.same_text
-        return sent._replace(
-            attention=[jnp.where(same_text, own, 0) for own in sent.attention],
-            probabilities=[
-                at.get(("echo", layer), kept) for layer, kept in enumerate(self.tensors.attention)
-            ],
-        )
+        attention = [
+            self.rules.to_attention(
+                at["context", layer], self._seen["context", layer], at["column_sums", layer]
+            )
+            for layer in range(self._layers)
+        ]
+        return Gradients(*self._gather(words, at), attention)
+
+    def attention(
+        self,
+        layer: int,
+        readouts: Int[Array, " S"],
+        passes: tuple[Gradients, ...] = (),
+        hidden_keys: bool = False,
+    ) -> AttentionMaps:
+        layer = range(self._layers)[layer]
+        heads, attended = self._seen["heads", layer], self._seen["attended", layer]
+        only_readouts = self._is_pruned(layer) and bool(passes)  # no gradient reaches the other rows
+        if only_readouts:
+            heads = heads.at(readouts)
+        elif self._is_pruned(layer):
+            attended = attend(heads)  # the model had no use for the other rows
+        sent = tuple(own.attention[layer] for own in passes)
+        return AttentionMaps(heads, attended, sent, hidden_keys, readouts, self._row.has_text, only_readouts)
+
+    def _is_pruned(self, layer: int) -> bool:
+        return self._pruned and layer == self._layers - 1
 
     def _probes(self, model: Transformer, like: Array) -> dict[Site, Array]:
-        config, (tokens, width) = model.config, like.shape
-        shapes: dict[Site, tuple[int, ...]] = {
-            ("hidden", config.layers): (len(self._row.readout) if self._pruned else tokens, width)
-        }
-        for layer in range(config.layers):
-            shapes["hidden", layer] = (tokens, width)
-            shapes["attention", layer] = (config.heads, tokens, tokens)
-            if config.save_memory:
-                shapes["echo", layer] = shapes["attention", layer]
-            shapes["values", layer] = (config.heads, tokens, width // config.heads)
+        heads, (tokens, width) = model.config.heads, like.shape
+        shapes: dict[Site, tuple[int, ...]] = {("hidden", 0): (tokens, width)}
+        for layer, block in enumerate(model.blocks):
+            queries = len(self._row.readout) if self._is_pruned(layer) else tokens
+            head_size = len(value(block.attention.out.kernel)) // heads
+            shapes["values", layer] = (heads, tokens, head_size)
+            shapes["column_sums", layer] = (heads, tokens)
+            shapes["context", layer] = (heads, queries, head_size)
+            shapes["hidden", layer + 1] = (queries, width)
         # Unlike jnp.zeros, these vary over devices as their model does, which shard_map relies on.
         return {site: jnp.zeros_like(like, shape=shape) for site, shape in shapes.items()}
 
-    def _gather(self, words: Array, at: dict[Site, Array]) -> Tensors:
+    def _gather(self, words: Array, at: dict[Site, Any]) -> Tensors:
         row, blocks = self._row, range(self._layers)
         last = at["hidden", self._layers]
         if self._pruned:
             last = jnp.where(row.indicator(row.readout)[:, None], row.per_token(last), 0)
-        hidden, attention, values = ([at[kind, layer] for layer in blocks] for kind in _KINDS)
-        return Tensors(words, [*hidden, last], attention, values, probabilities=attention)
+        hidden = [at["hidden", layer] for layer in blocks]
+        return Tensors(words, [*hidden, last], [at["values", layer] for layer in blocks])

@@ -9,10 +9,11 @@ from jaxtyping import Array, Float
 
 from jaxplain.models.batch import Batch, is_single, read_batch
 from jaxplain.models.row import Row
-from jaxplain.models.rules import Rules
 from jaxplain.models.running import check_model, of_only_text
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.forward import Forward, Tensors
+from jaxplain.passes.forward import Forward, Gradients, Tensors
+from jaxplain.passes.gradient import GradientRules
+from jaxplain.passes.memory import check_dense_fits
 from jaxplain.passes.run import Run
 from jaxplain.passes.target import Target, TargetLike, read_target
 
@@ -36,6 +37,13 @@ def intermediates(
     """
     check_model(params)
     rows = read_batch(batch, params.config)
+    config = params.config
+    bytes_a_pair = (
+        (1 + bool(gradients)) * config.layers * config.heads * jnp.dtype(config.float_type).itemsize
+    )
+    check_dense_fits(
+        "intermediates", rows.width, len(rows.segments), bytes_a_pair, "a method such as gradsam"
+    )
     result = _intermediates(params, rows, read_target(target, rows, params.config) if gradients else None)
     return jax.tree.map(lambda x: x[0], result) if is_single(batch) else result
 
@@ -43,12 +51,16 @@ def intermediates(
 @jax.jit
 @partial(jax.vmap, in_axes=(None, 0, 0))
 def _intermediates(model: Transformer, row: Row, target: Target | None) -> Intermediates:
-    def stacked(tensors: Tensors) -> tuple[Array, Array]:
-        attention = jnp.where(row.same_text, jnp.stack(tensors.attention), 0)
-        return attention, jnp.where(row.real[:, None], jnp.stack(tensors.hidden), 0)
+    def stacked(tensors: Tensors | Gradients, *passes: Gradients) -> tuple[Array, Array]:
+        """Attention and hidden states, or with a pass their gradients."""
+        maps = (
+            forward.attention(layer, row.readout, passes, hidden_keys=True) for layer in range(config.layers)
+        )
+        attention = jnp.stack([own.matrix(lambda *entries: entries[-1]) for own in maps])
+        return jnp.where(row.real, attention, 0), jnp.where(row.real[:, None], jnp.stack(tensors.hidden), 0)
 
     config = model.config
-    forward = Forward(model, row, Rules(config), prune=False)
+    forward = Forward(model, row, GradientRules(config), prune=False)
     values = (of_only_text(model, row, forward.logits), *stacked(forward.tensors))
     if target is None:
         return Intermediates(*values)
@@ -56,4 +68,5 @@ def _intermediates(model: Transformer, row: Row, target: Target | None) -> Inter
     ends = (0, 1) if config.answers_questions else (0,)
     seed = sum(Run(model, row, chosen, config, end).seed(forward.logits) for end in ends)
     seed = jnp.where(target.in_range(row, config), seed, jnp.nan)
-    return Intermediates(*values, *stacked(forward.backward(seed)))
+    gradients = forward.backward(seed)
+    return Intermediates(*values, *stacked(gradients, gradients))

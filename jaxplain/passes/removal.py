@@ -1,6 +1,7 @@
 """Ranking a text's tokens or words, and taking some away."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from jaxtyping import Bool, Float, Int
 
@@ -44,6 +45,24 @@ def _deleted(model: Transformer, row: Row, removed: Bool[Array, "*K T"]) -> Row:
         positions=xp.where(kept, counts[..., xp.maximum(row.segments, 0), places] - 1, 0).astype(xp.int32),
         readout=readout.astype(xp.int32),
     )
+
+
+@dataclass(frozen=True)
+class RankedSets:
+    """K sets of tokens, each a stretch of one ranking. Indexed as a [K, T] mask, which is never held whole."""
+
+    places: Int[Array, " T"]
+    starts: Int[Array, " K"]
+    stops: Int[Array, " K"]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, index: Any) -> Bool[Array, "*k T"]:
+        return (self.places >= self.starts[index][..., None]) & (self.places < self.stops[index][..., None])
+
+
+RemovedSets = Bool[Array, "K T"] | RankedSets
 
 
 class Ranking(NamedTuple):

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxplain.models.row import Row
 
 _MOST_TOKENS = 16384
+QUERIES_AT_ONCE = 128  # where a formula needs whole rows of a [T, T] matrix
 
 
 def tokens_at_once() -> int:

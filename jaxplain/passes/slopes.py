@@ -1,21 +1,24 @@
 """Rule sets that keep the gradient's form and change some of its slopes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxplain.models.arithmetic import Activation, centred, inverse_deviation
+from jaxplain.models.attention.attending import Attended
+from jaxplain.models.attention.heads import Heads
 from jaxplain.models.layers import Linear, Norm
 from jaxplain.models.rules import Rules
 from jaxplain.passes.backward import on_the_way_back, unchanged, with_backward
+from jaxplain.passes.gradient import GradientRules
 from jaxplain.passes.numerics import negative, positive, ratio
 
 
 @dataclass(frozen=True, eq=False)
-class _SecantRules(Rules):
+class _SecantRules(GradientRules):
     """LayerNorm's divisor is a constant, and an activation is the line through the origin."""
 
     offset: float = 1e-10
@@ -33,19 +36,25 @@ class _SecantRules(Rules):
 class AttnLRPRules(_SecantRules):
     """Achtibat et al. (2024): each factor of a product of activations gets half."""
 
-    def matmul(self, a: Array, b: Array, scale: float = 1) -> Array:
-        return on_the_way_back(super().matmul(a, b, scale), lambda gradient, _: gradient / 2)
+    def attend(self, heads: Heads, probe: Array | None) -> Attended:
+        # The queries and keys lie behind two products, and the values behind one.
+        queries, keys = (
+            on_the_way_back(x, lambda gradient, _: gradient / 4) for x in (heads.queries, heads.keys)
+        )
+        values = on_the_way_back(heads.values, lambda gradient, _: gradient / 2)
+        return super().attend(replace(heads, queries=queries, keys=keys, values=values), probe)
 
 
 class ConservativeRules(_SecantRules):
     """Ali et al. (2022): attention is a constant."""
 
-    def softmax(self, scores: Array, visible: Bool[Array, "T T"]) -> Array:
-        return on_the_way_back(super().softmax(scores, visible), lambda *_: None)
+    def attend(self, heads: Heads, probe: Array | None) -> Attended:
+        queries, keys = (on_the_way_back(x, lambda *_: None) for x in (heads.queries, heads.keys))
+        return super().attend(replace(heads, queries=queries, keys=keys), probe)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RescaleRules(Rules):
+class RescaleRules(GradientRules):
     """DeepLIFT: an activation's slope is that of the line to its value in a baseline's pass."""
 
     baselines: Mapping[int, Float[Array, "n I"]]  # pre-activations, for the layers to rescale
@@ -64,7 +73,7 @@ class RescaleRules(Rules):
         return with_backward(lambda z, _: function(z), backward)(z, self.baselines[self.layer])
 
 
-class WuOngRules(Rules):
+class WuOngRules(GradientRules):
     """Wu and Ong's (2021) rule in the head. In the blocks their code reduces to the plain gradient."""
 
     def linear(self, layer: Linear, x: Array) -> Array:

@@ -19,7 +19,7 @@ from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.arrays import Array, namespace, probabilities
-from jaxplain.passes.removal import Removal, without
+from jaxplain.passes.removal import Removal, RemovedSets, without
 from jaxplain.passes.sampling import map_over, tokens_at_once
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 class Request(NamedTuple):
     row: Row
-    removed: Bool[Array, "K T"]
+    removed: RemovedSets
     removal: Removal
 
 
@@ -40,7 +40,7 @@ class Subject:
     row: Row  # holds this text alone
     target: Int[Array, ""] | None = None  # None for the predicted class
 
-    def logits_without(self, removed: Bool[Array, "K T"], removal: Removal) -> Asking[Array]:
+    def logits_without(self, removed: RemovedSets, removal: Removal) -> Asking[Array]:
         return (yield Request(self.row, removed, removal))
 
     def intact_logits(self) -> Asking[Float[Array, " C"]]:
@@ -50,7 +50,7 @@ class Subject:
     def explained_class(self, intact: Float[Array, " C"]) -> Int[Array, ""]:
         return intact.argmax() if self.target is None else self.target
 
-    def falls(self, removed: Bool[Array, "K T"], removal: Removal) -> Asking[Float[Array, " K"]]:
+    def falls(self, removed: RemovedSets, removal: Removal) -> Asking[Float[Array, " K"]]:
         """P(x) − P(x with each set removed)."""
         intact = yield from self.intact_logits()
         changed = yield from self.logits_without(removed, removal)
@@ -85,7 +85,7 @@ def on_the_host(model: Transformer, asking: Asking[T]) -> T:
     known: dict[tuple[Removal, bytes], np.ndarray] = {}
 
     def answer(request: Request) -> np.ndarray:
-        row, removed, removal = request
+        row, removed, removal = request.row, request.removed[:], request.removal
         size = max(1, tokens_at_once() // row.width)
         new = list({m.tobytes(): m for m in removed if (removal, m.tobytes()) not in known}.values())
         for first in range(0, len(new), size):

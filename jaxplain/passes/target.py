@@ -71,13 +71,14 @@ class Target:
 def best_spans(logits: Float[Array, "T 2"], row: Row, config: Config) -> Int[Array, "S 2"]:
     """The likeliest stretch of each context, or an encoder's first token for no answer."""
     context = row.require("sequence_ids") == 1
-    length = row.positions[None, :] - row.positions[:, None] + 1
-    allowed = row.same_text & context[:, None] & context & (length >= 1) & (length <= LONGEST_ANSWER)
+    starts = jnp.arange(row.width)[:, None]
+    ends = jnp.minimum(starts + jnp.arange(LONGEST_ANSWER), row.width - 1)
+    allowed = (row.segments[starts] == row.segments[ends]) & context[starts] & context[ends]
     if not config.is_decoder:
-        allowed |= jnp.diag(row.indicator(row.readout))
-    totals = jnp.where(allowed, logits[:, :1] + logits[:, 1], -jnp.inf)
-    starts = jnp.where(row.membership, totals.max(-1), -jnp.inf).argmax(-1)
-    return jnp.stack([starts, totals.argmax(-1)[starts]], -1)
+        allowed |= row.indicator(row.readout)[starts] & (starts == ends)
+    totals = jnp.where(allowed, logits[starts, 0] + logits[ends, 1], -jnp.inf)
+    best = jnp.where(row.membership, totals.max(-1), -jnp.inf).argmax(-1)
+    return jnp.stack([best, ends[best, totals[best].argmax(-1)]], -1)
 
 
 def log_odds_of(

@@ -16,19 +16,11 @@ from jaxtyping import PyTree
 
 from jaxplain.errors import JaxplainError, warn
 from jaxplain.models.layers import Linear
-from jaxplain.models.row import Row
+from jaxplain.models.row import Row, over_rows
 from jaxplain.models.transformer import Transformer
+from jaxplain.passes.memory import is_out_of_memory, planned_bytes, usable_bytes
 from jaxplain.passes.sampling import tokens_at_once
-from jaxplain.runtime.batching import (
-    Batching,
-    are_few,
-    batches_a_call,
-    batching,
-    is_out_of_memory,
-    narrowest_row,
-    needed_bytes,
-    usable_bytes,
-)
+from jaxplain.runtime.batching import Batching, are_few, batches_a_call, batching, narrowest_row
 from jaxplain.runtime.packing import ALWAYS_FILLED, Place, Shelf, by_slot, fill, one_a_row, packed
 from jaxplain.text.encoding import Tokens, length
 
@@ -66,7 +58,7 @@ def _run_batches(
     def on_one_device(model: Transformer, rows: Row, values: Any, arguments: Any, count: Any) -> PyTree:
         @jax.jit
         def batch(model: Transformer, inputs: Any, arguments: Any) -> PyTree:
-            return jax.vmap(lambda row, own: step(model, row, own, arguments, at_once))(*inputs)
+            return over_rows(lambda row, own: step(model, row, own, arguments, at_once), *inputs)
 
         def inputs(index: Any) -> Any:
             return jax.tree.map(lambda x: x[index], (rows, values))
@@ -99,6 +91,7 @@ class Engine:
         self.compile_seconds = 0.0
         self.on_progress: Callable[[float], None] = lambda share: None
         self._share_done = 0.0
+        self._recomputes_from = math.inf  # the narrowest row on which the device has run out of memory
         self._needs: dict[Hashable, float] = {}
 
     @cached_property
@@ -137,27 +130,37 @@ class Engine:
                     results |= self._run_shelf(work, shelf, batch)
                     break
                 except jax.errors.JaxRuntimeError as error:
-                    self._halve_after(error, batch, shelf.width)
+                    self._make_room_after(error, batch, shelf.width)
         return [results[text] for text in range(len(texts))]
 
     def _fitting(self, work: _Work, shelf: Shelf, variants: int, few: bool) -> Batching:
-        """The largest batch, up to `batch_tokens`, that this step can run in the device's memory."""
+        """The largest batch, up to `batch_tokens`, that this step can run in the device's memory.
+
+        Where even one row does not fit, its backward passes compute each block again.
+        """
         tokens = self.batch_tokens
         while True:
             batch = batching(tokens, shelf.width, variants, few)
+            batch = batch._replace(recomputes=shelf.width >= self._recomputes_from)
             excess = self._compile(work, shelf, batch) / max(usable_bytes(), 1)
-            if excess <= 1 or batch.is_smallest:
+            if excess <= 1:
                 return batch
+            if batch.is_smallest:
+                return batch._replace(recomputes=True)
             tokens >>= math.ceil(math.log2(excess))
 
-    def _halve_after(self, error: Exception, batch: Batching, width: int) -> None:
+    def _make_room_after(self, error: Exception, batch: Batching, width: int) -> None:
         if not is_out_of_memory(error):
             raise error
-        if batch.is_smallest:
+        if batch.is_smallest and (batch.recomputes or self.model.config.save_memory):
             raise JaxplainError(
-                f"The device ran out of memory on one row of {width} tokens. Add --save-memory (save_memory "
-                "in Python), lower max_length, or use fewer methods."
+                f"The device ran out of memory on one row of {width} tokens, though it kept only each block's "
+                "input. Lower max_length, or use fewer methods."
             ) from error
+        if batch.is_smallest:
+            self._recomputes_from = width
+            warn(f"The device ran out of memory on one row of {width} tokens. Going on as with save_memory.")
+            return
         self.batch_tokens = batch.rows * batch.at_once * width // 2
         warn(f"The device ran out of memory. Going on with {self.batch_tokens} tokens a batch.")
 
@@ -167,7 +170,8 @@ class Engine:
         rows, places = fill(work.texts, part, size * batches_a_call(), self.model.config.is_decoder)
         inputs = rows, None if work.values is None else by_slot(work.values, places, rows)
         inputs = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), inputs)
-        return (self._running, *inputs, work.arguments, np.int32(-(-len(part.rows) // size))), places
+        model = self._running.configured(save_memory=True) if batch.recomputes else self._running
+        return (model, *inputs, work.arguments, np.int32(-(-len(part.rows) // size))), places
 
     def _compile(self, work: _Work, shelf: Shelf, batch: Batching) -> float:
         """The bytes that a call needs. Compiling here lets it be timed apart from the work."""
@@ -179,12 +183,7 @@ class Engine:
             start = time.perf_counter()
             inputs, _ = self._inputs(work, shelf._replace(rows=[]), batch)
             lowered = _run_batches.lower(*inputs, step=work.step, mesh=self.mesh, at_once=batch.at_once)
-            try:
-                self._needs[key] = needed_bytes(lowered.compile())
-            except jax.errors.JaxRuntimeError as error:  # a TPU's compiler refuses what will not fit
-                if not is_out_of_memory(error):
-                    raise
-                self._needs[key] = 2 * usable_bytes()
+            self._needs[key] = planned_bytes(lowered)
             self.compile_seconds += time.perf_counter() - start
         return self._needs[key]
 

@@ -14,6 +14,7 @@ from flax import nnx
 from jaxplain.methods.registry import Call
 from jaxplain.metrics.registry import Measure
 from jaxplain.models.config import Config
+from jaxplain.models.transformer import weights_of
 
 
 def digest(values: Iterable[Any]) -> str:
@@ -78,6 +79,6 @@ def describe(value: Any) -> Iterator[Any]:
     elif hasattr(value, "__wrapped__"):
         yield from describe(value.__wrapped__)
     elif isinstance(value, nnx.Module):
-        yield from jax.tree.leaves(value)
+        yield from weights_of(value)
     else:
         yield value

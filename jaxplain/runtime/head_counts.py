@@ -12,9 +12,10 @@ from jaxtyping import Array, Int
 from jaxplain.errors import JaxplainError, warn
 from jaxplain.methods.head_mask import HeadMask
 from jaxplain.models.row import Row
-from jaxplain.models.rules import Rules
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.forward import Forward
+from jaxplain.passes.gradient import GradientRules
+from jaxplain.passes.sampling import QUERIES_AT_ONCE, map_over
 from jaxplain.records import Parse
 from jaxplain.runtime.engine import Engine
 from jaxplain.text.encoding import Encoded, TextEncoder, length
@@ -24,8 +25,13 @@ RELATIONS = ("nsubj", "obj", "amod", "advmod")
 
 def _strongest_keys(model: Transformer, row: Row, *_: Any) -> tuple[Int[Array, "L H T"], None]:
     """For each query, the offset of the key that it attends to most."""
-    attention = jnp.stack(Forward(model, row, Rules(model.config)).tensors.attention)
-    return attention.argmax(-1) - jnp.arange(row.width), None
+    forward = Forward(model, row, GradientRules(model.config))
+    blocks = [forward.attention(layer, row.readout) for layer in range(model.config.layers)]
+
+    def of_query(query: Int[Array, ""]) -> Int[Array, "L H"]:
+        return jnp.stack([maps.row(query).argmax(-1) for maps in blocks]) - query
+
+    return jnp.moveaxis(map_over(of_query, row.width, QUERIES_AT_ONCE), 0, -1), None
 
 
 class HeadCounts:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.removal import without
+from jaxplain.passes.removal import Removal, without
 from jaxplain.passes.subject import Asking, Request
 from jaxplain.text.encoding import Tokens, length
 
@@ -54,9 +54,15 @@ class Oracle:
         return [results[index] for index in range(len(askings))]
 
     def _note(self, request: Request) -> list[bytes]:
-        row, removed, keys = request.row, np.asarray(request.removed), []
+        row, sets, removal = request
+        size = max(1, _MOST_WAITING // row.width)
+        parts = (np.asarray(sets[first : first + size]) for first in range(0, len(sets), size))
+        return [key for removed in parts for key in self._note_part(row, removed, removal)]
+
+    def _note_part(self, row: Row, removed: Bool[np.ndarray, "K T"], removal: Removal) -> list[bytes]:
+        keys = []
         if removed.any():  # an intact text needs no pad or mask id, which a model may lack
-            row = without(self._model, row, removed, request.removal)
+            row = without(self._model, row, removed, removal)
         tables = np.empty((len(removed), len(_INPUTS), row.width), np.int32)
         for column, name in enumerate(_INPUTS):
             tables[:, column] = row.require(name)

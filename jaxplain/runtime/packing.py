@@ -10,6 +10,7 @@ from jaxplain.models.row import Row
 from jaxplain.text.encoding import Tokens, length
 
 _TOKENS_A_SLOT = 8  # a row holds at most width / 8 texts, since the last block pays for every slot
+_MOST_SLOTS = 16  # in a row that a long text opened, which keeps [S, T] arrays linear in its width
 ALWAYS_FILLED = frozenset({"segments", "positions", "key_mask", "token_type_ids"})
 
 
@@ -53,7 +54,10 @@ def packed(lengths: Sequence[int], narrowest: int) -> list[Shelf]:
             free, width, row = gaps.pop(best)
         else:
             free = width = narrowest if tokens <= narrowest else 1 << (tokens - 1).bit_length()
-            rows = shelves.setdefault(width, Shelf(width, width // _TOKENS_A_SLOT, [])).rows
+            slots = (
+                width // _TOKENS_A_SLOT if width == narrowest else min(width // _TOKENS_A_SLOT, _MOST_SLOTS)
+            )
+            rows = shelves.setdefault(width, Shelf(width, slots, [])).rows
             row = len(rows)
             rows.append([])
         shelves[width].rows[row].append(text)

@@ -1,5 +1,6 @@
 """The state of an unfinished training run, saved with Orbax."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,4 +50,10 @@ class Checkpoints:
 
 def _by_path(state: Any) -> dict[str, np.ndarray]:
     leaves = jax.tree.leaves_with_path(state)
-    return {jax.tree_util.keystr(path, simple=True, separator="-"): np.asarray(leaf) for path, leaf in leaves}
+    return {_stored_name(path): np.asarray(leaf) for path, leaf in leaves}
+
+
+def _stored_name(path: jax.tree_util.KeyPath) -> str:
+    """Format 1 names a weight by its block and its part, without the module in between."""
+    name = jax.tree_util.keystr(path, simple=True, separator="-")
+    return re.sub(r"(blocks-\d+)-(?:attention|feed_forward)-", r"\1-", name)

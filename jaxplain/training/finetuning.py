@@ -19,7 +19,7 @@ from jaxplain.methods.registry import Call, read_methods
 from jaxplain.models.config import Precision
 from jaxplain.models.loading import find_lm_head, load_model
 from jaxplain.models.saving import save_model
-from jaxplain.models.transformer import Transformer
+from jaxplain.models.transformer import Transformer, weights_of
 from jaxplain.runtime.corpus import Corpus, gold_column
 from jaxplain.runtime.engine import Engine
 from jaxplain.runtime.fingerprint import describe, describe_config, digest, without_defaults
@@ -119,7 +119,7 @@ def finetune(
         model = engine.model
         body = [model.words, model.positions, model.token_types, model.norm, model.blocks]
         identity = {
-            "model": digest([describe_config(config), *jax.tree.leaves(body)]),
+            "model": digest([describe_config(config), *weights_of(body)]),
             "data": digest(describe((training, held_out))),
             "options": digest(describe(without_defaults(options, known))),
         }

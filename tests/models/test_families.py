@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from jaxplain.models.rules import Rules
 from jaxplain.passes.forward import Forward
+from jaxplain.passes.gradient import GradientRules
 from jaxplain.runtime.engine import Engine
 from jaxplain.text.encoding import encoder_for
 from tests.families import FAMILIES, FOLDER, HEADS, PAIRS, TEXTS, explainer, model, on_the_left, tokenizer
@@ -43,10 +43,11 @@ def test_padded_on_either_side(family, head):
 
 
 def _everything(params, row, *_):
-    forward = Forward(params, row, Rules(params.config), prune=False)
+    forward = Forward(params, row, GradientRules(params.config), prune=False)
     # Each query's attention, moved so that its own text's keys come first.
     keys = (row.width + np.arange(row.width) + (np.arange(row.width) - row.positions)[:, None]) % row.width
-    attention = [a[:, np.arange(row.width)[:, None], keys].mT for a in forward.tensors.attention]
+    matrices = (forward.attention(layer, row.readout).matrix() for layer in range(params.config.layers))
+    attention = [a[:, np.arange(row.width)[:, None], keys].mT for a in matrices]
     by_token = {"attentions": attention, "hidden_states": [h.T for h in forward.tensors.hidden]}
     if params.config.reads_every_token:
         return by_token | {"logits": forward.logits.T}, None

@@ -1,0 +1,115 @@
+"""Which keys each query sees, as a rule about tokens and not as a [T, T] array."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import jax
+from jaxtyping import Array, Bool, Int
+
+from jaxplain.models.attention.grid import Grid
+from jaxplain.models.row import Row
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far a block looks within a text."""
+
+    causal: bool = False
+    window: int | None = None  # the greatest distance between a query and a key that it sees
+
+
+class Side(NamedTuple):
+    """The queries or the keys."""
+
+    segments: Int[Array, " n"]
+    positions: Int[Array, " n"]
+    # Of a key: the user's key mask. Of a query: whether no key is in its reach, so that it sees itself.
+    marked: Bool[Array, " n"]
+
+    def cut(self, grid: Grid) -> "Side":
+        return Side(
+            grid.cut(self.segments, 0, fill=-1), grid.cut(self.positions, 0), grid.cut(self.marked, 0)
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tiling:
+    """The tiles that need work, by query and then by key."""
+
+    grid: Grid = field(metadata={"static": True})
+    visible: Bool[Array, "count count"]
+    same_text: Bool[Array, "count count"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Mask:
+    queries: Side
+    keys: Side
+    reach: Reach = field(metadata={"static": True})
+    tiling: Tiling | None = None  # None where the matrix is handled whole
+
+    @classmethod
+    def of(cls, row: Row, reach: Reach, grid: Grid | None) -> Self:
+        tokens = Side(row.segments, row.positions, row.key_mask)
+        mask = cls(tokens, tokens, reach)
+        return mask.whole() if grid is None else mask._tiled(grid)
+
+    def whole(self) -> Self:
+        """Without tiles. Padding then sees itself too, which keeps its softmax finite."""
+        alone = ~self._in_reach.any(-1)
+        return replace(self, queries=self.queries._replace(marked=alone), tiling=None)
+
+    def at(self, places: Int[Array, " n"]) -> Self:
+        """For some of the queries."""
+        return replace(self, queries=Side(*(own[places] for own in self.queries))).whole()
+
+    def _tiled(self, grid: Grid) -> Self:
+        def by_tile(pairs: Bool[Array, "n T"]) -> Bool[Array, " count"]:
+            return grid.cut(pairs.any(0), 0).any(-1)
+
+        def survey(queries: Side) -> tuple[Array, Array, Array]:
+            band = replace(self, queries=queries)
+            alone = ~band._in_reach.any(-1) & (queries.segments >= 0)
+            band = replace(band, queries=queries._replace(marked=alone))
+            return alone, by_tile(band.visible), by_tile(band.same_text)
+
+        alone, visible, same_text = jax.lax.map(survey, self.queries.cut(grid))
+        queries = self.queries._replace(marked=grid.joined(alone, 0, len(self.queries.marked)))
+        return replace(
+            self, queries=queries, tiling=Tiling(grid, _in_any_row(visible), _in_any_row(same_text))
+        )
+
+    @property
+    def offsets(self) -> Int[Array, "n m"]:
+        """From each query to each key. Deleting tokens renumbers positions, so places in the row would not do."""
+        return self.keys.positions - self.queries.positions[:, None]
+
+    @property
+    def same_text(self) -> Bool[Array, "n m"]:
+        return (self.queries.segments[:, None] == self.keys.segments) & (self.keys.segments >= 0)
+
+    @property
+    def _in_reach(self) -> Bool[Array, "n m"]:
+        pairs = self.same_text & self.keys.marked
+        if self.reach.causal:
+            pairs &= self.offsets <= 0
+        if self.reach.window is not None:
+            pairs &= abs(self.offsets) <= self.reach.window
+        return pairs
+
+    @property
+    def visible(self) -> Bool[Array, "n m"]:
+        # XLA merges equal forward passes, such as those under two rule sets, unless they hold an eye or a tril.
+        itself = (self.queries.segments[:, None] == self.keys.segments) & (self.offsets == 0)
+        return self._in_reach | (itself & self.queries.marked[:, None])
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_row(needed: Bool[Array, "count count"]) -> Bool[Array, "count count"]:
+    """One answer for a whole batch. Under `vmap`, a `cond` that differs between rows would skip nothing."""
+    return needed
+
+
+_in_any_row.def_vmap(lambda _size, _batched, needed: (_in_any_row(needed.any(0)), False))

@@ -1,0 +1,95 @@
+"""Visiting attention a tile at a time, in memory that grows with the row and not with its square."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, PyTree
+
+from jaxplain.models.attention.heads import Heads
+from jaxplain.models.attention.mask import Mask
+
+# (tile, arrays [h, n, c] of its queries) -> (results [h, n, c] for its queries, [h, c, m] for its keys)
+TileFunction = Callable[[Heads, PyTree], tuple[PyTree, PyTree]]
+_add = partial(jax.tree.map, operator.add)
+# A derivative makes each tile again, in place of keeping them all.
+_step = partial(jax.checkpoint, prevent_cse=False)
+
+
+def over_tiles(
+    function: TileFunction,
+    heads: Heads,
+    by_query: PyTree,
+    needed: Bool[Array, "count count"],
+    merge: Callable[[PyTree, PyTree], PyTree] = _add,
+) -> tuple[PyTree, PyTree]:
+    """The results of the `needed` tiles: summed for each key, and for each query merged, starting from zeros."""
+    mask, tokens = heads.mask, heads.keys.shape[1]
+    assert mask.tiling is not None
+    grid = mask.tiling.grid
+
+    def of_group(arrays: PyTree) -> tuple[PyTree, PyTree]:
+        *by_token, offset_bias = arrays
+        queries, by_query, keys, values = jax.tree.map(partial(grid.cut, axis=1), by_token)
+        query_tiles, key_tiles = (
+            (queries, by_query, mask.queries.cut(grid)),
+            (keys, values, mask.keys.cut(grid)),
+        )
+
+        def in_tile(query_tile: PyTree, key_tile: PyTree) -> tuple[PyTree, PyTree]:
+            (queries, own, query_side), (keys, values, key_side) = query_tile, key_tile
+            tile = replace(heads, queries=queries, keys=keys, values=values, offset_bias=offset_bias)
+            return function(replace(tile, mask=Mask(query_side, key_side, mask.reach)), own)
+
+        to_queries, to_keys = _nested_loops(jax.jit(in_tile), query_tiles, key_tiles, needed, merge)
+        return (
+            jax.tree.map(partial(grid.joined, axis=1, tokens=tokens), to_queries),
+            jax.tree.map(partial(grid.joined, axis=2, tokens=tokens), to_keys),
+        )
+
+    arrays = heads.queries, by_query, heads.keys, heads.values, heads.offset_bias
+    groups = jax.tree.map(lambda x: x.reshape(-1, grid.heads, *x.shape[1:]), arrays)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.lax.map(_step(of_group), groups))
+
+
+def _nested_loops(
+    in_tile: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+    query_tiles: PyTree,
+    key_tiles: PyTree,
+    needed: Bool[Array, "count count"],
+    merge: Callable[[PyTree, PyTree], PyTree],
+) -> tuple[PyTree, PyTree]:
+    query_shapes, key_shapes = jax.eval_shape(
+        in_tile, *jax.tree.map(lambda x: x[0], (query_tiles, key_tiles))
+    )
+
+    def zeros(shapes: PyTree, *stacked: int) -> PyTree:
+        # Unlike jnp.zeros, these vary over devices as the queries do, which shard_map relies on.
+        return jax.tree.map(lambda x: jnp.zeros_like(query_tiles[0], x.dtype, (*stacked, *x.shape)), shapes)
+
+    def along_keys(key_sums: PyTree, band: PyTree) -> tuple[PyTree, PyTree]:
+        query_tile, needed_keys = band
+
+        def visit(sums: PyTree, key_tile: PyTree, index: Array) -> PyTree:
+            to_queries, to_keys = in_tile(query_tile, key_tile)
+            return merge(sums[0], to_queries), jax.tree.map(partial(_added_at, index), sums[1], to_keys)
+
+        def visit_or_skip(sums: PyTree, step: PyTree) -> tuple[PyTree, None]:
+            is_needed, *tile = step
+            return jax.lax.cond(is_needed, visit, lambda sums, *_: sums, sums, *tile), None
+
+        steps = needed_keys, key_tiles, jnp.arange(len(needed))
+        (query_sums, key_sums), _ = jax.lax.scan(_step(visit_or_skip), (zeros(query_shapes), key_sums), steps)
+        return key_sums, query_sums
+
+    key_sums, query_sums = jax.lax.scan(
+        _step(along_keys), zeros(key_shapes, len(needed)), (query_tiles, needed)
+    )
+    return query_sums, key_sums
+
+
+def _added_at(index: Array, sums: Array, more: Array) -> Array:
+    return jax.lax.dynamic_update_index_in_dim(sums, sums[index] + more, index, 0)
