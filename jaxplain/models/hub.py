@@ -1,24 +1,34 @@
 """Finding a checkpoint's files, in a folder or on the Hugging Face Hub."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jaxplain.errors import JaxplainError
 
-_SMALL_FILES = [
-    "config.json",
-    "tokenizer.json",
+ADAPTER_FILE = "adapter_config.json"
+# Settings come before the vocabulary, so that a download cut short cannot pass for a whole tokenizer.
+_SMALL_FILES = (
+    ADAPTER_FILE,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
+    "tokenizer.json",
+    "merges.txt",
     "vocab.txt",
     "vocab.json",
-    "merges.txt",
     "sentencepiece.bpe.model",
-]
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in order of preference
+)
+# In order of preference.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 
 def locate(name: str | Path, revision: str | None = None, weights: bool = False) -> Path:
@@ -30,41 +40,90 @@ def locate(name: str | Path, revision: str | None = None, weights: bool = False)
         raise JaxplainError(f"{name} is a file. Name the folder that holds config.json and the weights.")
     if isinstance(name, Path) or name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise JaxplainError(f"There is no folder {name}. Check the path.")
-    if not weights:
-        return _download(name, revision, *_SMALL_FILES)
-    for file in WEIGHT_FILES:
-        stem, suffix = file.split(".")
-        folder = _download(name, revision, *_SMALL_FILES, file, f"{file}.index.json", f"{stem}-*.{suffix}")
-        if (folder / file).exists() or (folder / f"{file}.index.json").exists():
-            break
-    return folder
+    with _clear_errors(name, revision):
+        snapshot = _snapshot(name, revision)
+        if weights:
+            snapshot.fetch_weights()
+    return snapshot.folder
 
 
-@cache
-def _download(name: str, revision: str | None, *patterns: str) -> Path:
-    from huggingface_hub import errors, snapshot_download, utils
+def shards_of(path: Path) -> list[Path]:
+    """The files that an index lists, or a file of weights itself."""
+    if not path.name.endswith(".index.json"):
+        return [path]
+    shards = sorted(set(read_json(path).get("weight_map", {}).values()))
+    if any(Path(shard).name != shard for shard in shards):
+        raise corrupt(path, "it names a shard outside its folder")
+    return [path.with_name(shard) for shard in shards]
 
-    class Patient(utils.tqdm):
-        """No bar for files that are already here."""
 
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"delay": 2})
+class _Snapshot:
+    """One commit's files, fetched one by one: `snapshot_download` waits for ever on a Hub that is silent."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        from huggingface_hub import errors, hf_hub_download
+
+        self._name = name
+        self._unreachable: Exception | None = None
+        try:
+            first = hf_hub_download(name, "config.json", revision=revision)
+        except errors.EntryNotFoundError as error:
+            if not _is_missing(error):
+                raise
+            first = hf_hub_download(name, ADAPTER_FILE, revision=revision)
+        self.folder = Path(first).parent  # named by its commit
+        for file in _SMALL_FILES:
+            self._fetch(file)
+
+    def fetch_weights(self) -> None:
+        found = next((file for file in WEIGHT_FILES if self._fetch(file)), None)
+        whole = found and all(self._fetch(shard.name) for shard in shards_of(self.folder / found))
+        if not whole and (error := self._unreachable):
+            _snapshot.cache_clear()  # so that the next call asks again
+            raise error
+
+    def _fetch(self, file: str) -> bool:
+        """Whether the file is now in the folder. Once the Hub has not answered, only the cache counts."""
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+        commit = self.folder.name
+        is_unknown = try_to_load_from_cache(self._name, file, revision=commit) is None
+        if is_unknown and not self._unreachable:
+            try:
+                hf_hub_download(self._name, file, revision=commit)
+            except errors.EntryNotFoundError as error:
+                self._unreachable = None if _is_missing(error) else error
+        return (self.folder / file).exists()
+
+
+_snapshot = cache(_Snapshot)
+
+
+def _is_missing(error: BaseException) -> bool:
+    """Whether the Hub said that there is no such file. The client takes a mirror's bare 404 for an outage."""
+    responses = (getattr(own, "response", None) for own in (error, error.__cause__))
+    return any(response is not None and response.status_code == 404 for response in responses)
+
+
+@contextmanager
+def _clear_errors(name: str, revision: str | None) -> Iterator[None]:
+    from huggingface_hub import errors
 
     try:
-        return Path(
-            snapshot_download(name, revision=revision, allow_patterns=list(patterns), tqdm_class=Patient)
-        )
+        yield
+    except JaxplainError:
+        raise
     except errors.GatedRepoError as error:
         problem = "is gated. Accept its terms on huggingface.co, then run `hf auth login`"
         raise JaxplainError(f"The model {name} {problem}.") from error
     except errors.RevisionNotFoundError as error:
         raise JaxplainError(f"The model {name} has no revision {revision}. Check its spelling.") from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise JaxplainError(
-            f"{name!r} is neither a folder nor a model on the Hub. Check its spelling, or for a private "
-            "model run `hf auth login`."
-        ) from error
     except Exception as error:  # the client raises errors of the system, of its own and of its HTTP library
+        if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or _is_missing(error):
+            raise JaxplainError(
+                f"{name!r} is neither a folder nor a model on the Hub. Check its spelling, or for a private "
+                "model run `hf auth login`."
+            ) from error
         cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
         raise JaxplainError(
             f"Cannot download {name} ({cause}), and it is not in the cache. Check its spelling, the network "

@@ -7,21 +7,16 @@ import numpy as np
 from safetensors import safe_open
 
 from jaxplain.errors import JaxplainError
-from jaxplain.models.hub import WEIGHT_FILES, corrupt, read_json
+from jaxplain.models.hub import WEIGHT_FILES, corrupt, shards_of
 from jaxplain.models.torch_file import read_torch_file
 
 
 def weight_files(folder: Path) -> list[Path]:
     for name in WEIGHT_FILES:
         if (folder / name).exists():
-            return [folder / name]
-        if (index := folder / f"{name}.index.json").exists():
-            shards = sorted(set(read_json(index).get("weight_map", {}).values()))
-            if any(Path(shard).name != shard for shard in shards):
-                raise corrupt(index, "it names a shard outside its folder")
-            return [folder / shard for shard in shards]
+            return shards_of(folder / name)
     raise JaxplainError(
-        f"{folder} has no {' or '.join(WEIGHT_FILES)}. Save the model in one of these formats."
+        f"{folder} has no model.safetensors or pytorch_model.bin. Save the model in one of these formats."
     )
 
 
