@@ -70,9 +70,10 @@ class Transformer(nnx.Module):
         """
         config = self.config
         prune = prune and not config.reads_every_token
-        grid = Grid.for_row(row.width, config)
         reaches = dict.fromkeys(block.attention.reach for block in self.blocks)
-        masks = {reach: Mask.of(row, reach, grid) for reach in reaches}
+        masks = {
+            reach: Mask.of(row, reach, Grid.for_row(row.width, config, reach.hides_much)) for reach in reaches
+        }
         x = taps.dropout(x, config.hidden_dropout)
         for layer, block in enumerate(self.blocks):
             with jax.named_scope(f"block{layer}"):

@@ -17,20 +17,20 @@ class Grid:
     heads: int  # in one tile
 
     @classmethod
-    def for_row(cls, width: int, config: Config) -> Self | None:
+    def for_row(cls, width: int, config: Config, hides_much: bool) -> Self | None:
         """None for a row so short that keeping its whole matrix is faster."""
         if jax.default_backend() == "cpu":
             # Smaller products run on one core, and larger tiles leave the cache.
-            longest_dense, largest_tile, alignment, most_heads = 256, 512, 16, 4
+            longest_dense, alignment, largest = 256, 16, 512 if hides_much else 1024
         else:
-            longest_dense, largest_tile, alignment, most_heads = 1024, 1024, 128, config.heads
-        heads = max(count for count in range(1, most_heads + 1) if config.heads % count == 0)
-        if config.tile is not None:
-            return cls(ceil_div(width, config.tile), config.tile, heads) if width > config.tile else None
-        if width <= longest_dense:
+            longest_dense, alignment, largest = 1024, 128, 1024
+        if width <= (config.tile or longest_dense):
             return None
-        count = ceil_div(width, largest_tile)
-        return cls(count, alignment * ceil_div(width, count * alignment), heads)
+        count = ceil_div(width, config.tile or largest)
+        size = config.tile or alignment * ceil_div(width, count * alignment)
+        if jax.default_backend() != "cpu":
+            return cls(count, size, config.heads)
+        return cls(count, size, heads=2 if size <= 512 and config.heads % 2 == 0 else 1)
 
     def cut(self, x: Shaped[Array, "..."], axis: int, fill: int = 0) -> Shaped[Array, "count ..."]:
         """The tokens' `axis` in pieces, stacked in front. The last piece is filled up."""

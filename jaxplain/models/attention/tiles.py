@@ -7,7 +7,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, PyTree
+from jaxtyping import Array, Bool, PyTree, Shaped
 
 from jaxplain.models.attention.heads import Heads
 from jaxplain.models.attention.mask import Mask
@@ -31,28 +31,31 @@ def over_tiles(
     assert mask.tiling is not None
     grid = mask.tiling.grid
 
+    query_sides, key_sides = mask.queries.cut(grid), mask.keys.cut(grid)
+
     def of_group(arrays: PyTree) -> tuple[PyTree, PyTree]:
-        *by_token, offset_bias = arrays
-        queries, by_query, keys, values = jax.tree.map(partial(grid.cut, axis=1), by_token)
-        query_tiles, key_tiles = (
-            (queries, by_query, mask.queries.cut(grid)),
-            (keys, values, mask.keys.cut(grid)),
-        )
+        (queries, own, keys, values), offset_bias = arrays
 
         def in_tile(query_tile: PyTree, key_tile: PyTree) -> tuple[PyTree, PyTree]:
             (queries, own, query_side), (keys, values, key_side) = query_tile, key_tile
             tile = replace(heads, queries=queries, keys=keys, values=values, offset_bias=offset_bias)
             return function(replace(tile, mask=Mask(query_side, key_side, mask.reach)), own)
 
-        to_queries, to_keys = _nested_loops(jax.jit(in_tile), query_tiles, key_tiles, needed, merge)
-        return (
-            jax.tree.map(partial(grid.joined, axis=1, tokens=tokens), to_queries),
-            jax.tree.map(partial(grid.joined, axis=2, tokens=tokens), to_keys),
-        )
+        tiles = (queries, own, query_sides), (keys, values, key_sides)
+        return _nested_loops(jax.jit(in_tile), *tiles, needed, merge)
 
-    arrays = heads.queries, by_query, heads.keys, heads.values, heads.offset_bias
-    groups = jax.tree.map(lambda x: x.reshape(-1, grid.heads, *x.shape[1:]), arrays)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.lax.map(_step(of_group), groups))
+    def grouped(x: Shaped[Array, "H ..."]) -> Shaped[Array, "groups h ..."]:
+        return x.reshape(-1, grid.heads, *x.shape[1:])
+
+    def as_tiles(x: Shaped[Array, "H T c"]) -> Shaped[Array, "groups count h n c"]:
+        return grid.cut(grouped(x), axis=2).swapaxes(0, 1)
+
+    def as_whole(axis: int, tiles: Shaped[Array, "groups count h ..."]) -> Shaped[Array, "H ..."]:
+        return jax.lax.collapse(grid.joined(tiles.swapaxes(0, 1), axis + 1, tokens), 0, 2)
+
+    by_token = jax.tree.map(as_tiles, (heads.queries, by_query, heads.keys, heads.values))
+    to_queries, to_keys = jax.lax.map(_step(of_group), (by_token, jax.tree.map(grouped, heads.offset_bias)))
+    return jax.tree.map(partial(as_whole, 1), to_queries), jax.tree.map(partial(as_whole, 2), to_keys)
 
 
 def _nested_loops(
