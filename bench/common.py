@@ -18,9 +18,12 @@ import numpy as np
 
 import jaxplain as jx
 from jaxplain.cli.options import DEFAULT_MODEL as DEFAULT_MODEL
+from jaxplain.version import VERSION
 
 RESULTS = Path(__file__).parent / "results"
 _STATUS = Path("/proc/self/status")
+# Or JAX takes three quarters of a GPU from the peers. It reads this when it first uses the device.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def read(data, name, count=None):
@@ -79,8 +82,12 @@ def worst_error(ours, theirs):
     return max(float(abs(a - b).max() / (abs(b).max() or 1)) for a, b in zip(ours, theirs, strict=True))
 
 
-def _with_peak(prepare, arguments):
-    job = prepare(*arguments)
+def _prepared_peak(prepare, arguments):
+    return with_peak(prepare(*arguments))
+
+
+def with_peak(job):
+    """Run the job, and give the gigabytes at its peak."""
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak of loading
     jax.block_until_ready(job())
@@ -100,19 +107,18 @@ def resident_gigabytes(field="VmRSS"):
 
 
 def in_new_process(function, *arguments):
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def peak_gigabytes(prepare, *arguments):
     """The peak memory of a new process, while it runs the job that `prepare(*arguments)` returns."""
-    return in_new_process(_with_peak, prepare, arguments)
+    return in_new_process(_prepared_peak, prepare, arguments)
 
 
 def machine():
-    versions = {}
-    for package in ("jaxplain", "jax", "torch", "transformers", "captum", "interpreto"):
+    versions = {"jaxplain": VERSION}
+    for package in ("jax", "torch", "transformers", "captum", "interpreto"):
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     processor = platform.processor()

@@ -31,6 +31,13 @@ class Setup:
         )
         return [text for text in texts if len(text.split()) > 512][:count]
 
+    def documents(self, count, tokens):
+        """Texts of more than that many tokens: reviews, one after another."""
+        if not self.data:
+            return random_texts(count, tokens, tokens + 1)[0]
+        words = " ".join(read(self.data, "imdb/test_subset.jsonl.gz")[0]).split()
+        return [" ".join(words[first : first + tokens]) for first in range(0, count * tokens, tokens)]
+
     def explainer(self, dtype="float32", **settings):
         return jx.Explainer(self.model, dtype=dtype, progress=False, **settings)
 

@@ -10,13 +10,9 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 torch.set_flush_denormal(True)
 
 
-def _block(layer, x, visible, probe):
-    """A BERT block. A compiled graph gives gradients only to its inputs, so attention gets a probe."""
-    own = layer.attention.self
-    query, key, value = (
-        part(x).unflatten(-1, (own.num_attention_heads, -1)).transpose(1, 2)
-        for part in (own.query, own.key, own.value)
-    )
+def _attend(parts, heads, visible, probe):
+    """A compiled graph gives gradients only to its inputs, so attention gets a probe. Without one it is fused."""
+    query, key, value = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts)
     if probe is None:
         attention, context = (
             None,
@@ -26,14 +22,30 @@ def _block(layer, x, visible, probe):
         scores = (query @ key.mT * query.shape[-1] ** -0.5).masked_fill(~visible, -torch.inf)
         attention = scores.softmax(-1) + probe
         context = attention @ value
-    x = layer.attention.output(context.transpose(1, 2).flatten(2), x)
+    return context.transpose(1, 2).flatten(2), attention
+
+
+def _bert_block(layer, x, visible, probe):
+    own = layer.attention.self
+    context, attention = _attend(
+        (own.query(x), own.key(x), own.value(x)), own.num_attention_heads, visible, probe
+    )
+    x = layer.attention.output(context, x)
     return layer.output(layer.intermediate(x), x), attention
+
+
+def _gpt2_block(layer, x, visible, probe):
+    context, attention = _attend(
+        layer.attn.c_attn(layer.ln_1(x)).chunk(3, -1), layer.attn.num_heads, visible, probe
+    )
+    x = x + layer.attn.c_proj(context)
+    return x + layer.mlp(layer.ln_2(x)), attention
 
 
 class Peer:
     """Tuned: sorted batches, frozen weights, fused attention where none is read, and perhaps `torch.compile`."""
 
-    def __init__(self, folder, dtype="float32", tuned=True, batch_size=16):
+    def __init__(self, folder, dtype="float32", tuned=True, batch_size=16, max_length=None):
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
         self.model = AutoModelForSequenceClassification.from_pretrained(
@@ -41,14 +53,29 @@ class Peer:
         )
         self.model.to(self.device).eval().requires_grad_(not tuned)
         self.tuned, self.batch_size = tuned, batch_size if tuned else 1
-        self.compiled, self._block = False, torch.compile(_block, dynamic=True)
+        self._is_decoder = self.model.config.model_type == "gpt2"
+        self._max_length = max_length or self.model.config.max_position_embeddings
+        self.compiled = False
+        self._block = torch.compile(_gpt2_block if self._is_decoder else _bert_block, dynamic=True)
 
     def _through_compiled_blocks(self, ids, mask, probes):
-        x, attentions = self.model.bert.embeddings(ids).requires_grad_(probes[0] is not None), []
-        for layer, probe in zip(self.model.bert.encoder.layer, probes, strict=True):
-            x, attention = self._block(layer, x, mask.bool()[:, None, None], probe)
+        body, visible, attentions = self.model.base_model, mask.bool()[:, None, None], []
+        if self._is_decoder:
+            places = torch.arange(ids.shape[1], device=self.device)
+            x, layers, visible = (
+                body.wte(ids) + body.wpe(places),
+                body.h,
+                visible & (places <= places[:, None]),
+            )
+        else:
+            x, layers = body.embeddings(ids), body.encoder.layer
+        x.requires_grad_(probes[0] is not None)
+        for layer, probe in zip(layers, probes, strict=True):
+            x, attention = self._block(layer, x, visible, probe)
             attentions.append(attention)
-        return self.model.classifier(self.model.bert.pooler(x)), attentions
+        if self._is_decoder:
+            return self.model.score(body.ln_f(x[torch.arange(len(x)), mask.sum(-1) - 1])), attentions
+        return self.model.classifier(body.pooler(x)), attentions
 
     def _compiled_passes(self, ids, mask):
         config, (count, width) = self.model.config, ids.shape
@@ -61,7 +88,7 @@ class Peer:
         return [own.detach() for own in attentions], torch.autograd.grad(logits.max(-1).values.sum(), probes)
 
     def encode(self, texts):
-        return self.tokenizer(texts, truncation=True, max_length=512)["input_ids"]
+        return self.tokenizer(texts, truncation=True, max_length=self._max_length)["input_ids"]
 
     def batches(self, rows):
         order = sorted(range(len(rows)), key=lambda row: len(rows[row])) if self.tuned else range(len(rows))
@@ -100,6 +127,15 @@ class Peer:
             found = gradsam(*self.passes(ids, mask), mask).cpu().numpy()
             scores |= {row: own[: len(rows[row])] for row, own in zip(members, found, strict=True)}
         return [scores[row] for row in range(len(rows))]
+
+    def fused_passes(self, texts):
+        """A forward and a backward pass with fused attention. They give no scores, and are the time to approach."""
+        self.model.set_attn_implementation("sdpa")
+        for _, ids, mask in self.batches(self.encode(texts)):
+            embeddings = self.model.get_input_embeddings()(ids).requires_grad_()
+            logits = self.model(inputs_embeds=embeddings, attention_mask=None if mask.all() else mask).logits
+            torch.autograd.grad(logits.max(-1).values.sum(), embeddings)[0].sum().item()
+        self.model.set_attn_implementation("eager")
 
     def eight_methods(self, rows):
         """One forward and one backward pass serve all eight."""

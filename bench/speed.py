@@ -10,18 +10,20 @@ import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
+from bench.agreement import agreement
 from bench.common import DEFAULT_MODEL, machine, record
 from bench.contestants import Setup
+from bench.long_texts import lengths, long_bert, long_command, long_gpt2
 from bench.synthetic import write_random_bert
 from bench.throughput import (
     decompx,
     evaluation,
     gradsam,
     integrated_gradients,
-    memory,
     penalty,
     reviews,
     saliency,
+    sentences,
     sharing,
 )
 from bench.whole_runs import command_line, host, mixed_calls, one_sentence, scaling
@@ -29,7 +31,8 @@ from bench.whole_runs import command_line, host, mixed_calls, one_sentence, scal
 JOBS = {
     job.__name__: job
     for job in (
-        gradsam, reviews, memory, sharing, integrated_gradients, saliency, evaluation, penalty, decompx,
+        agreement, gradsam, sentences, reviews, long_bert, long_gpt2, lengths, long_command, sharing,
+        integrated_gradients, saliency, evaluation, penalty, decompx,
         one_sentence, command_line, scaling, mixed_calls, host,
     )
 }  # fmt: skip

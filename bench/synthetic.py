@@ -1,4 +1,4 @@
-"""A random BERT and random texts, for benchmarks without a network or data."""
+"""Random models and random texts, for benchmarks without a network or data."""
 
 import json
 from dataclasses import replace
@@ -10,30 +10,57 @@ from jaxplain.models.loading import read_config
 from jaxplain.models.parts import block_parts, body_parts, head_parts
 
 _WORDS = [f"w{number}" for number in range(30517)]
+_VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_WORDS]
+_WITHOUT_TYPES = {"model_input_names": ["input_ids", "attention_mask"]}
+_SIZE = len(_VOCABULARY)
 
 
-def write_random_bert(folder, width=768, layers=12, heads=12):
-    sizes = {
+def write_random_bert(folder, width=768, layers=12, heads=12, positions=512, vocabulary_size=_SIZE):
+    raw = {
+        "model_type": "bert",
+        "architectures": ["BertForSequenceClassification"],
+        "vocab_size": vocabulary_size,
+        "max_position_embeddings": positions,
         "hidden_size": width,
         "intermediate_size": 4 * width,
         "num_hidden_layers": layers,
         "num_attention_heads": heads,
     }
-    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_WORDS]
-    raw = {"model_type": "bert", "vocab_size": len(vocabulary), "max_position_embeddings": 512, **sizes}
-    (folder / "config.json").write_text(
-        json.dumps(raw | {"architectures": ["BertForSequenceClassification"]})
-    )
-    (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
+    return _write(folder, raw)
+
+
+def write_random_gpt2(folder, width=768, layers=12, heads=12, positions=1024, vocabulary_size=_SIZE):
+    """With BERT's tokenizer, so that both get the same tokens."""
+    raw = {
+        "model_type": "gpt2",
+        "architectures": ["GPT2ForSequenceClassification"],
+        "vocab_size": vocabulary_size,
+        "n_positions": positions,
+        "n_embd": width,
+        "n_layer": layers,
+        "n_head": heads,
+        "activation_function": "gelu_pytorch_tanh",  # GPT-2's own, by the name that PyTorch runs fused
+        "pad_token_id": 0,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+    }
+    return _write(folder, raw)
+
+
+def _write(folder, raw):
+    (folder / "config.json").write_text(json.dumps(raw))
+    (folder / "vocab.txt").write_text("\n".join(_VOCABULARY) + "\n")
+    settings = {"tokenizer_class": "BertTokenizer"} | (_WITHOUT_TYPES if raw["model_type"] == "gpt2" else {})
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     config, generator = replace(read_config(folder)[0], labels=("0", "1")), np.random.default_rng(0)
     groups = [
         body_parts(config),
         head_parts(config, tied=True),
-        *(block_parts(config, layer) for layer in range(layers)),
+        *(block_parts(config, layer) for layer in range(config.layers)),
     ]
     tensors = {
         name: 0.02 * generator.standard_normal(shape, np.float32)
-        + np.float32(name.endswith("LayerNorm.weight"))
+        + np.float32(part.kind == "norm" and name.endswith("weight"))
         for group in groups
         for part in group.values()
         for name, shape in part.shapes().items()
@@ -46,6 +73,5 @@ def random_texts(count, shortest=3, longest=44):
     """By default, about as long as SST-2's sentences."""
     generator = np.random.default_rng(0)
     lengths = generator.integers(shortest, longest, count)
-    return [" ".join(generator.choice(_WORDS[:2000], size)) for size in lengths], generator.integers(
-        2, size=count
-    ).tolist()
+    texts = [" ".join(generator.choice(_WORDS[:2000], size)) for size in lengths]
+    return texts, generator.integers(2, size=count).tolist()

@@ -22,26 +22,25 @@ TEN_METHODS = (*EIGHT_METHODS, "gradient_x_input", "layer_grad_cam")
 PENALTY_STEPS = 3
 
 
-def _explaining(setup, texts, method="gradsam", dtype="float32", settings=None):
-    return partial(scores_by, setup.explainer(dtype, **settings or {}), texts, method)
+def _explaining(setup, texts, method="gradsam", dtype="float32"):
+    return partial(scores_by, setup.explainer(dtype), texts, method)
 
 
-def _peer_explaining(setup, texts):
-    return partial(setup.peer(batch_size=len(texts)).gradsam, texts)
-
-
-def _gradsam_against_pytorch(setup, texts, dtype, exact, sizes):
+def gradsam_against_pytorch(setup, texts, dtype, sizes):
     explainer, peak = setup.explainer(dtype), Peak(dtype)
     jobs = {"jaxplain": partial(scores_by, explainer, texts), "peak": peak}
     ours = jobs["jaxplain"]()
     result = {"texts": len(texts), "tokens": sum(map(len, ours))}
     if dtype != "float32":
+        exact = _explaining(setup, texts)()
         result["spearman_with_float32"] = np.mean(
-            [spearmanr(a, b).statistic for a, b in zip(ours, exact(), strict=True)]
+            [spearmanr(a, b).statistic for a, b in zip(ours, exact, strict=True)]
         )
     if setup.peers:
         peer = setup.peer(dtype, lambda peer: peer.gradsam(texts), sizes, may_compile=True)
         jobs["pytorch_tuned"] = partial(peer.gradsam, texts)
+        jobs["pytorch_fused"] = partial(peer.fused_passes, texts)
+        jobs["pytorch_fused"]()
         result |= settings_of(peer)
         if dtype == "float32":
             result["error_against_pytorch"] = agreed(worst_error(ours, peer.gradsam(texts)), 1e-3)
@@ -67,44 +66,21 @@ def gradsam(setup):
         peer.gradsam(sample[:2])
         loop = seconds(partial(peer.gradsam, sample)) * len(texts) / len(sample)
     for dtype in setup.dtypes:
-        own = _gradsam_against_pytorch(
-            setup, texts, dtype, lambda: _explaining(setup, texts)(), scaled(8, 16, 32, 64)
-        )
+        own = gradsam_against_pytorch(setup, texts, dtype, scaled(8, 16, 32, 64))
         own |= compared(own["seconds"] | ({"pytorch_loop": loop} if loop else {}))
         results[dtype] = own | {"peak_gigabytes": peak_gigabytes(_explaining, setup, texts, "gradsam", dtype)}
     return results
 
 
+def sentences(setup):
+    """As `gradsam`, without the loop and the memory."""
+    texts = setup.sentences(128 * scale())[0]
+    return {dtype: gradsam_against_pytorch(setup, texts, dtype, scaled(16, 32, 64)) for dtype in setup.dtypes}
+
+
 def reviews(setup):
     texts = setup.reviews(setup.texts or 4 * scale())
-    return {
-        dtype: _gradsam_against_pytorch(
-            setup, texts, dtype, lambda: _explaining(setup, texts)(), scaled(1, 2, 4)
-        )
-        for dtype in setup.dtypes
-    }
-
-
-def memory(setup):
-    """Eight texts of 512 tokens, in one batch or as jaxplain would batch them."""
-    texts, whole = setup.reviews(8), {"batch_tokens": 8 * 512}
-    settings = {"default": {}, "one_batch": whole, "one_batch_saving": whole | {"save_memory": True}}
-    peaks = {
-        name: peak_gigabytes(_explaining, setup, texts, "gradsam", "float32", own)
-        for name, own in settings.items()
-    }
-    peaks |= {"pytorch_one_batch": peak_gigabytes(_peer_explaining, setup, texts)} if setup.peers else {}
-    jobs = {
-        "default": _explaining(setup, texts[:2]),
-        "saving": _explaining(setup, texts[:2], settings={"save_memory": True}),
-    }
-    error = agreed(worst_error(jobs["saving"](), jobs["default"]()), 1e-3)
-    times = interleaved(jobs, setup.rounds)
-    return {
-        "peak_gigabytes": peaks,
-        "error_against_default": error,
-        "saving_takes": times["saving"] / times["default"],
-    }
+    return {dtype: gradsam_against_pytorch(setup, texts, dtype, scaled(1, 2, 4)) for dtype in setup.dtypes}
 
 
 def sharing(setup):

@@ -17,10 +17,10 @@ from bench.contestants import agreed, compared, scores_by
 from bench.synthetic import write_random_bert
 
 SENTENCE = "The plot is thin, but the cast is wonderful."
-COMMAND = Path(sys.executable).with_name("jaxplain")
+COMMAND = sys.executable, "-m", "jaxplain"
 
 
-def _process(cache, *command):
+def whole_process(cache, *command):
     """A whole process's seconds and peak gigabytes, with a compilation cache of its own."""
     home = (
         os.environ.get("HF_HOME")
@@ -49,13 +49,13 @@ def one_sentence(setup):
 
 def command_line(setup):
     with tempfile.TemporaryDirectory() as cache:
-        run, model = partial(_process, cache), setup.default_model
-        jobs = {"jaxplain": partial(run, COMMAND, "explain", SENTENCE, "--model", model)}
+        run, model = partial(whole_process, cache), setup.default_model
+        jobs = {"jaxplain": partial(run, *COMMAND, "explain", SENTENCE, "--model", model)}
         if setup.peers:
             script = Path(__file__).with_name("pytorch_script.py")
             jobs["pytorch_script"] = partial(run, sys.executable, script, model, SENTENCE)
         first = {name: job()[0] for name, job in jobs.items()}
-        times = interleaved(jobs | {"help": partial(run, COMMAND, "--help")}, setup.rounds)
+        times = interleaved(jobs | {"help": partial(run, *COMMAND, "--help")}, setup.rounds)
     extras = {"model": Path(model).name, "first_run_seconds": first, "help_seconds": times.pop("help")}
     return extras | compared(times)
 
@@ -69,7 +69,7 @@ def scaling(setup):
         for corpus in (sorted(texts, key=len)[-max(len(texts) // 20, 1) :] + texts[:20], texts, texts * 10):
             source.write_text("".join(json.dumps({"text": text}) + "\n" for text in corpus))
             flags = "--input", source, "--output", output, "--model", setup.default_model, "--quiet"
-            runs[len(corpus)] = _process(scratch, COMMAND, "explain", *flags)
+            runs[len(corpus)] = whole_process(scratch, *COMMAND, "explain", *flags)
     once, tenfold = runs[len(texts)], runs[10 * len(texts)]
     return {
         "model": Path(setup.default_model).name,

@@ -10,7 +10,9 @@ from bench.synthetic import write_random_bert
 pytestmark = pytest.mark.peer
 
 
-@pytest.mark.parametrize("job", ["gradsam", "integrated_gradients", "evaluation", "penalty", "one_sentence"])
+@pytest.mark.parametrize(
+    "job", ["gradsam", "long_gpt2", "integrated_gradients", "evaluation", "penalty", "one_sentence"]
+)
 def test_a_job_agrees_with_its_peer(job, tmp_path, monkeypatch):
     pytest.importorskip("captum")
     monkeypatch.setattr(throughput, "peak_gigabytes", lambda *_: 0.0)
@@ -21,7 +23,7 @@ def test_a_job_agrees_with_its_peer(job, tmp_path, monkeypatch):
             "--model",
             str(model),
             "--texts",
-            "10",
+            "1" if job == "long_gpt2" else "10",
             "--no-compile",
             "--rounds",
             "1",
