@@ -19,7 +19,7 @@ from bench.contestants import scores_by
 from bench.synthetic import write_random_bert, write_random_gpt2
 from bench.throughput import gradsam_against_pytorch
 from bench.whole_runs import COMMAND, whole_process
-from jaxplain.models.loading import read_config
+from jaxplain.models.config_file import read_config
 from jaxplain.passes.memory import total_bytes
 
 LENGTHS = (512, 1024, 2048, 4096, 8192)

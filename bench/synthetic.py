@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from safetensors.numpy import save_file
 
-from jaxplain.models.loading import read_config
+from jaxplain.models.config_file import read_config
 from jaxplain.models.parts import block_parts, body_parts, head_parts
 
 _WORDS = [f"w{number}" for number in range(30517)]

@@ -9,6 +9,8 @@ from numbers import Integral
 from pathlib import Path
 from types import ModuleType
 
+from jaxplain.limits import LARGEST_COUNT
+
 
 class JaxplainError(ValueError):
     """Bad input, or a failure outside jaxplain. The message names the cause and the remedy."""
@@ -26,6 +28,13 @@ def warn(message: str) -> None:
     warnings.warn(message, JaxplainWarning, stacklevel=level)
 
 
+def summary(error: BaseException) -> str:
+    """Another library's error, on one line."""
+    cause = getattr(error, "strerror", None) or str(error)[:300]
+    printable = "".join(character if character.isprintable() else " " for character in cause)
+    return " ".join(printable.split()).rstrip(".") or type(error).__name__
+
+
 def check_choice(what: str, value: object, choices: Collection[object]) -> None:
     """Refuse a value that is not among `choices`, and suggest the nearest."""
     if value in list(choices):
@@ -36,9 +45,11 @@ def check_choice(what: str, value: object, choices: Collection[object]) -> None:
     raise JaxplainError(f"Unknown {what} {value!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
 
 
-def check_count(what: str, value: object, least: int = 1) -> None:
+def check_count(what: str, value: object, least: int = 1, most: int = LARGEST_COUNT) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise JaxplainError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    if int(value) > most:
+        raise JaxplainError(f"{what} is {value}, over the limit of {most:,}. Lower it.")
 
 
 def check_format_version(found: object, supported: int, path: str | Path) -> None:

@@ -12,6 +12,7 @@ from jaxplain.evaluation.evaluator import Evaluator
 from jaxplain.evaluation.reporting import build_report
 from jaxplain.files.explanation_json import explanation_from_json, explanation_to_json
 from jaxplain.files.reading.examples import read_examples
+from jaxplain.limits import LARGEST_COUNT, LARGEST_SEED, MOST_ROWS_A_CHUNK, MOST_TOKENS
 from jaxplain.methods.registry import Call, MethodSpecs, read_methods
 from jaxplain.metrics.registry import MetricSpecs
 from jaxplain.models.config import Precision
@@ -22,12 +23,12 @@ from jaxplain.models.transformer import Transformer, weights_of
 from jaxplain.results import Explanation, Explanations, Report
 from jaxplain.runtime.corpus import Corpus, Item, gold_column, named_columns
 from jaxplain.runtime.engine import Engine
-from jaxplain.runtime.fingerprint import chosen_fields, describe, describe_config, digest
+from jaxplain.runtime.fingerprint import chosen_fields, describe, describe_config, describe_function, digest
 from jaxplain.runtime.hosts import Hosts
 from jaxplain.runtime.jobs import Job, progress_bar
 from jaxplain.runtime.pipeline import Long, Pipeline
 from jaxplain.text.encoding import encoder_for
-from jaxplain.text.tokenizer import Tokenizer, load_tokenizer, special_ids_of
+from jaxplain.text.tokenizer import Tokenizer, check_feeds, default_length, load_tokenizer, special_ids_of
 
 Texts = str | Iterable[str]
 
@@ -39,7 +40,7 @@ def _texts_in(path: str | Path) -> Iterator[str]:
 class Explainer:
     """A model and its tokenizer, from a name or a folder, or given as `Explainer(params, tokenizer)`.
 
-    A text past `max_length` (the model's limit by default) is cut, or with `long="window"` read through
+    A text past `max_length` (by default the tokenizer's limit) is cut, or with `long="window"` read through
     overlapping windows. `batch_tokens` bounds a batch on each device, `save_memory` trades time for memory, and
     `chunk_size` is how many texts a host reads and saves at a time. With `distributed`, every host of a
     `jax.distributed` run makes the same call, works on its own rows, and gets the whole result.
@@ -61,12 +62,12 @@ class Explainer:
         distributed: bool = False,
     ) -> None:
         check_choice("value of long", long, get_args(Long))
-        for name, count in {
-            "max_length": max_length,
-            "batch_tokens": batch_tokens,
-            "chunk_size": chunk_size,
-        }.items():
-            check_count(name, 1 if count is None else count)
+        for name, count, most in (
+            ("max_length", max_length, LARGEST_COUNT),
+            ("batch_tokens", batch_tokens, MOST_TOKENS),
+            ("chunk_size", chunk_size, MOST_ROWS_A_CHUNK),
+        ):
+            check_count(name, 1 if count is None else count, most=most)
         params = (
             load_model(model, dtype or "float32", revision=revision)
             if isinstance(model, str | Path)
@@ -80,8 +81,10 @@ class Explainer:
             raise JaxplainError(f"The model is in {config.dtype}. For {dtype}, pass it to load_model.")
         if max_length and max_length > config.max_length:
             raise JaxplainError(f"The model takes {config.max_length} tokens at a time. Lower max_length.")
-        self.tokenizer = load_tokenizer(config.name, revision=revision) if tokenizer is None else tokenizer
-        encoder = encoder_for(self.tokenizer)
+        if tokenizer is None:
+            tokenizer = load_tokenizer(config.name, revision=revision or config.revision)
+        self.tokenizer, encoder = tokenizer, encoder_for(tokenizer)
+        check_feeds(tokenizer, config)
         special_ids = special_ids_of(self.tokenizer, config.is_decoder) | dict(config.special_ids)
         self.params = params.configured(
             dtype=dtype or config.dtype,
@@ -89,10 +92,10 @@ class Explainer:
             save_memory=bool(save_memory) or config.save_memory,
         )
         self._pipeline = Pipeline(
-            Engine(self.params, batch_tokens), encoder, max_length or config.max_length, long
+            Engine(self.params, batch_tokens), encoder, max_length or default_length(tokenizer, config), long
         )
         self._hosts, self._chunk_size, self._progress = Hosts(distributed), chunk_size, progress
-        self._revision = revision
+        self._revision, self._max_length = revision, max_length or config.max_length
 
     def explain(
         self,
@@ -136,7 +139,7 @@ class Explainer:
         job = self._job(corpus, calls, 1024, checkpoint, resume)
 
         def work(items: list[Item]) -> list[Any]:
-            records = self._pipeline.explain(items, calls, corpus.function)
+            records = self._pipeline.explain(items, calls, corpus.traced)
             return [explanation_to_json(record) for record in records] if job.serialises else records
 
         def explanations() -> Iterator[Explanation]:
@@ -218,7 +221,7 @@ class Explainer:
         return find_lm_head(self.params)
 
     def _calls(self, methods: MethodSpecs, seed: int) -> dict[str, Call]:
-        check_count("seed", seed, least=0)
+        check_count("seed", seed, 0, LARGEST_SEED)
         return {
             key: call.completed(seed, lambda: self._lm_head)
             for key, call in read_methods(methods, self.params.config).items()
@@ -234,7 +237,13 @@ class Explainer:
             return {
                 "model": digest([config, pipeline.encoder.fingerprint, *weights_of(self.params)]),
                 "data": digest(map(chosen_fields, corpus.replayable())),
-                "options": digest(describe((options, corpus.function, pipeline.max_length, pipeline.long))),
+                "options": digest(describe((options, corpus.function, self._max_length, pipeline.long))),
+                "tokenizer's settings": digest(
+                    [*pipeline.encoder.settings, pipeline.max_length, self.params.config.readout_skips]
+                ),
+                "target": digest(
+                    describe_function(corpus.traced, self.params.config) if corpus.traced else []
+                ),
             }
 
         scale = 1 if jax.default_backend() == "cpu" else 8 * jax.local_device_count()

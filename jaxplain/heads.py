@@ -5,8 +5,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from jaxplain.errors import JaxplainError, warn
-from jaxplain.files.reading.treebank import parse_with_spacy, read_parses
+from jaxplain.errors import JaxplainError, import_extra, warn
+from jaxplain.files.reading.treebank import read_parses
 from jaxplain.methods.head_mask import HeadMask
 from jaxplain.methods.options import Share, checked, keyword_options
 from jaxplain.models.running import check_model
@@ -55,10 +55,26 @@ def _parses(corpus: str | Path | Iterable[Any], spacy_model: str) -> Iterator[An
     if (first := next(rows, None)) is None:
         return rows
     return (
-        parse_with_spacy(chain([first], rows), spacy_model)
+        _parsed_by_spacy(chain([first], rows), spacy_model)
         if isinstance(first, str)
         else chain([first], rows)
     )
+
+
+def _parsed_by_spacy(texts: Iterable[str], pipeline: str) -> Iterator[Parse]:
+    spacy = import_extra("spacy", "spacy", "Parsing raw text")
+    try:
+        parser = spacy.load(pipeline)
+    except OSError as error:
+        raise JaxplainError(f"spaCy has no {pipeline}. Run: python -m spacy download {pipeline}") from error
+    if "parser" not in parser.pipe_names:
+        raise JaxplainError(f"spaCy's {pipeline} has no dependency parser. Choose one that has.")
+    for document in parser.pipe(" ".join(text.split()) for text in texts):
+        yield Parse(
+            [word.text for word in document],
+            [-1 if word.head.i == word.i else word.head.i for word in document],
+            [word.dep_ for word in document],
+        )
 
 
 def _checked(number: int, given: Any) -> Parse:

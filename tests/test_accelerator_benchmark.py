@@ -24,6 +24,7 @@ output.write_text('"done"')
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     (tmp_path / "bench").mkdir()
+    (tmp_path / "bench" / "__init__.py").touch()
     (tmp_path / "bench" / "speed.py").write_text(_JOB)
     monkeypatch.setattr(accelerator, "_CHECKOUT", tmp_path)
 

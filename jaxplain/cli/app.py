@@ -1,7 +1,6 @@
 """The commands and their options. What they do is imported late, so that --help is quick."""
 
 from importlib import import_module
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal
 
@@ -43,7 +42,7 @@ def explain(
     ] = None,
     model: o.Model = o.DEFAULT_MODEL,
     methods: o.Methods = None,
-    output: Annotated[Path | None, o.output("A .jsonl, .parquet, .csv or .html file.")] = None,
+    output: Annotated[str | None, o.output("A .jsonl, .parquet, .csv or .html file.")] = None,
     target: o.Target = None,
     dtype: o.Dtype = "float32",
     long: o.Long = "cut",
@@ -58,6 +57,7 @@ def explain(
     input_format: o.InputFormat = None,
     encoding: o.Encoding = None,
     delimiter: o.Delimiter = None,
+    quote: o.Quote = None,
     header: o.Header = None,
     sheet: o.Sheet = None,
     config: o.Config = None,
@@ -88,7 +88,7 @@ def evaluate(
         ),
     ] = None,
     output: Annotated[
-        Path | None, o.output("A .json, .csv, .md, .tex, .html, .png, .svg or .pdf file.")
+        str | None, o.output("A .json, .csv, .md, .tex, .html, .png, .svg or .pdf file.")
     ] = None,
     target: o.Target = None,
     dtype: o.Dtype = "float32",
@@ -104,6 +104,7 @@ def evaluate(
     input_format: o.InputFormat = None,
     encoding: o.Encoding = None,
     delimiter: o.Delimiter = None,
+    quote: o.Quote = None,
     header: o.Header = None,
     sheet: o.Sheet = None,
     config: o.Config = None,
@@ -126,7 +127,7 @@ def evaluate(
 def finetune(
     model: Annotated[str, o.option("The base checkpoint's name or folder.", "--model", "-m")],
     source: Annotated[str, o.INPUT],
-    output: Annotated[Path, o.output("The folder for the trained model.")],
+    output: Annotated[str, o.output("The folder for the trained model.")],
     validation: Annotated[str | None, o.option("Data on which to pick the best epoch.")] = None,
     validation_split: Annotated[
         str | None, o.option("The split of --validation, or else of --input.")
@@ -148,6 +149,7 @@ def finetune(
     ] = None,
     penalty_weight: Annotated[float | None, o.option("Of the penalty in the loss.", show_default="1")] = None,
     max_length: o.MaxLength = None,
+    revision: o.Revision = None,
     dtype: o.Dtype = "float32",
     seed: o.Seed = 0,
     limit: o.Limit = None,
@@ -160,6 +162,7 @@ def finetune(
     input_format: o.InputFormat = None,
     encoding: o.Encoding = None,
     delimiter: o.Delimiter = None,
+    quote: o.Quote = None,
     header: o.Header = None,
     sheet: o.Sheet = None,
     config: o.Config = None,
@@ -173,7 +176,7 @@ def finetune(
 @app.command()
 def heads(
     source: Annotated[str, o.option("A CoNLL-U file; or texts, for spaCy to parse.", "--input", "-i")],
-    output: Annotated[Path, o.output("The .json file for the mask.")],
+    output: Annotated[str, o.output("The .json file for the mask.")],
     model: o.Model = o.DEFAULT_MODEL,
     revision: o.Revision = None,
     xi_pos: Annotated[
@@ -198,6 +201,7 @@ def heads(
     input_format: o.InputFormat = None,
     encoding: o.Encoding = None,
     delimiter: o.Delimiter = None,
+    quote: o.Quote = None,
     header: o.Header = None,
     sheet: o.Sheet = None,
     config: o.Config = None,
@@ -218,7 +222,7 @@ def methods(
 @app.command()
 def show(
     path: o.SavedFile,
-    output: Annotated[Path | None, o.output("Convert to this file's format.")] = None,
+    output: Annotated[str | None, o.output("Convert to this file's format.")] = None,
     limit: o.Limit = None,
 ) -> None:
     """Reopen saved results, without the model."""

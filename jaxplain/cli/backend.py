@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import jax
 
@@ -28,6 +29,17 @@ def start(dtype: str = "float32") -> None:
                 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
+def _all_gpus_of_a_lone_task() -> list[int] | None:
+    """Under Slurm, JAX takes one GPU for each task, even where a task has its host to itself."""
+    variables = os.environ
+    is_alone = "SLURM_NTASKS" in variables and variables["SLURM_NTASKS"] == variables.get(
+        "SLURM_STEP_NUM_NODES"
+    )
+    if not is_alone or "JAX_LOCAL_DEVICE_IDS" in variables or not variables.get("CUDA_VISIBLE_DEVICES"):
+        return None
+    return list(range(len(variables["CUDA_VISIBLE_DEVICES"].split(","))))
+
+
 def join_hosts(given: SimpleNamespace) -> Hosts:
     by_hand = [value is not None for value in (given.coordinator, given.hosts, given.host_index)]
     if any(by_hand) and not (all(by_hand) and given.distributed and given.host_index < given.hosts):
@@ -37,7 +49,7 @@ def join_hosts(given: SimpleNamespace) -> Hosts:
         )
     if not given.distributed:
         return Hosts(False)
-    settings = {}
+    settings: dict[str, Any] = {"local_device_ids": _all_gpus_of_a_lone_task()}
     if given.coordinator:
         settings = {
             "coordinator_address": given.coordinator,

@@ -3,13 +3,14 @@
 import os
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from rich.console import Console
 
-from jaxplain.atomic import remove_leftovers
+from jaxplain.atomic import owning, remove_leftovers
 from jaxplain.cli import backend
 from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map, reading_options
 from jaxplain.cli.process import pytorch_hidden, say
@@ -17,6 +18,7 @@ from jaxplain.errors import JaxplainError, warn
 from jaxplain.explainer import Explainer
 from jaxplain.metrics.registry import read_metrics
 from jaxplain.models.config import Config
+from jaxplain.places import as_place
 from jaxplain.records import Example
 from jaxplain.runtime.journal import end_run
 from jaxplain.runtime.labels import class_names, map_labels
@@ -31,15 +33,20 @@ from jaxplain.views.terminal import print_explanation, print_report
 
 
 def _begin(
-    given: SimpleNamespace, check_output: Callable[[Path], Path]
+    given: SimpleNamespace, check_output: Callable[[Path], Path], held: ExitStack
 ) -> tuple[Explainer, dict[str, Any], bool]:
     """The explainer, the arguments that both commands give it, and whether this host shows the result."""
     backend.start(given.dtype)
     hosts = backend.join_hosts(given)
     given.quiet |= hosts.index > 0
-    given.output = given.output and given.output.expanduser()
+    given.output = given.output and as_place(given.output)
     check_apart(given.source, given.output)
-    hosts.together(lambda: bool(given.output and hosts.index == 0 and check_output(given.output)))
+
+    def take_output() -> None:
+        if given.output and hosts.index == 0:
+            held.enter_context(owning(check_output(given.output)))
+
+    hosts.together(take_output)
     settings = (
         "dtype",
         "revision",
@@ -109,12 +116,22 @@ def _typed_examples(given: SimpleNamespace) -> list[Example]:
 
 
 def explain(given: SimpleNamespace) -> None:
+    with ExitStack() as held:
+        _explain(given, held)
+
+
+def evaluate(given: SimpleNamespace) -> None:
+    with ExitStack() as held:
+        _evaluate(given, held)
+
+
+def _explain(given: SimpleNamespace, held: ExitStack) -> None:
     if bool(given.texts) == bool(given.source):
         raise JaxplainError('Give either texts or --input, as in: jaxplain explain "A fine film."')
     if given.pair and given.source:
         raise JaxplainError("--pair goes with typed texts. With --input, use --pair-column.")
     typed = _typed_examples(given) if given.texts else None
-    explainer, arguments, shows = _begin(given, check_explanations_path)
+    explainer, arguments, shows = _begin(given, check_explanations_path, held)
     config = explainer.params.config
     examples = typed or read_input(given, wants_pair=config.answers_questions)
     texts = Column(examples, "text", given.limit)
@@ -131,8 +148,8 @@ def explain(given: SimpleNamespace) -> None:
             print_explanation(console, result)
 
 
-def evaluate(given: SimpleNamespace) -> None:
-    explainer, arguments, shows = _begin(given, check_report_path)
+def _evaluate(given: SimpleNamespace, held: ExitStack) -> None:
+    explainer, arguments, shows = _begin(given, check_report_path, held)
     config = explainer.params.config
     metrics = given.metrics or None
     measures = read_metrics(metrics, config).values()

@@ -10,6 +10,7 @@ from jaxplain.cli.options import READING
 from jaxplain.cli.process import say
 from jaxplain.errors import JaxplainError
 from jaxplain.files.reading.examples import read_examples
+from jaxplain.places import is_url
 from jaxplain.records import Example
 
 
@@ -56,5 +57,11 @@ def read_label_map(written: str | None) -> dict[str, str] | None:
 
 
 def check_apart(source: str | None, output: Path | None) -> None:
-    if source and output and output.exists() and output.resolve() == Path(source).expanduser().resolve():
+    if (
+        source
+        and output
+        and not is_url(output)
+        and output.exists()
+        and output.resolve() == Path(source).expanduser().resolve()
+    ):
         raise JaxplainError(f"{output} is also the input. Choose another --output.")

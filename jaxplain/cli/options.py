@@ -1,14 +1,15 @@
 """The options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from jaxplain.limits import LARGEST_COUNT, LARGEST_SEED, MOST_HOSTS
+
 DEFAULT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 READING = (
-    "text_column", "pair_column", "label_column", "input_format", "encoding", "delimiter", "header",
-    "sheet", "config", "split",
+    "text_column", "pair_column", "label_column", "input_format", "encoding", "delimiter", "quote",
+    "header", "sheet", "config", "split",
 )  # fmt: skip
 
 
@@ -37,10 +38,10 @@ Dtype = Annotated[Literal["float32", "bfloat16", "float64"], option("The inputs 
 Target = Annotated[
     str | None, option("The class to explain, by name or number, or gold.", show_default="the prediction")
 ]
-Seed = Annotated[int, option("For everything random.", min=0)]
-MaxLength = Annotated[int | None, option("In tokens.", min=1, show_default="the model's limit")]
+Seed = Annotated[int, option("For everything random.", min=0, max=LARGEST_SEED)]
+MaxLength = Annotated[int | None, option("In tokens.", min=1, show_default="the tokenizer's limit")]
 Long = Annotated[Literal["cut", "window"], option("What to do with a longer text.")]
-Limit = Annotated[int | None, option("Take only this many rows, from the top.", min=1)]
+Limit = Annotated[int | None, option("Take only this many rows, from the top.", min=1, max=LARGEST_COUNT)]
 Quiet = Annotated[bool, option("Show no progress or remarks; warnings stay.", "--quiet", "-q")]
 
 TextColumn = Annotated[str | None, _reading("A name, or a number from 1.")]
@@ -50,6 +51,7 @@ LabelMap = Annotated[str | None, _reading("Gold labels to the model's classes, a
 InputFormat = Annotated[str | None, _reading("In place of the file's extension.")]
 Encoding = Annotated[str | None, _reading("Such as utf-8 or cp1252.")]
 Delimiter = Annotated[str | None, _reading("Between a table's cells.")]
+Quote = Annotated[str | None, _reading("Around a table's cells: double, single or none.")]
 Header = Annotated[bool | None, _reading("Whether the first row names the columns.", "--header/--no-header")]
 Sheet = Annotated[str | None, _reading("Of a workbook.")]
 Config = Annotated[str | None, _reading("Of a data set.")]
@@ -65,7 +67,9 @@ Distributed = Annotated[
 Coordinator = Annotated[
     str | None, _running("HOST:PORT of host 0, where JAX cannot find the cluster itself.")
 ]
-Hosts = Annotated[int | None, _running("With --coordinator: how many hosts there are.", min=1)]
+Hosts = Annotated[
+    int | None, _running("With --coordinator: how many hosts there are.", min=1, max=MOST_HOSTS)
+]
 HostIndex = Annotated[int | None, _running("With --coordinator: this host's number, from 0.", min=0)]
 
 
@@ -73,4 +77,4 @@ def output(description: str) -> Any:
     return option(description, "--output", "-o")
 
 
-SavedFile = Annotated[Path, typer.Argument(help="Explanations (.jsonl, .parquet) or a report (.json).")]
+SavedFile = Annotated[str, typer.Argument(help="Explanations (.jsonl, .parquet) or a report (.json).")]

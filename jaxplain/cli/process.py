@@ -1,5 +1,6 @@
 """The command's process: its messages, and how it ends."""
 
+import io
 import os
 import sys
 import warnings
@@ -48,6 +49,8 @@ def _stop(message: str | None, status: int) -> NoReturn:
 
 
 def run(app: typer.Typer) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for what the terminal's encoding lacks
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         warnings.simplefilter("default", JaxplainWarning)
@@ -62,6 +65,11 @@ def run(app: typer.Typer) -> None:
             _stop(f"Error: {error.format_message()} See --help.", 2)
         except BrokenPipeError:
             _stop(None, _PIPE_CLOSED)
+        except SystemExit as stopped:
+            # Rich and Typer each turn a closed pipe into an exit with status 1.
+            if isinstance(stopped.__context__, BrokenPipeError):
+                _stop(None, _PIPE_CLOSED)
+            raise
         except OSError as error:
             place = f" ({error.filename})" if error.filename else ""
             _stop(

@@ -7,13 +7,15 @@ from rich.console import Console
 
 from jaxplain.cli.inputs import check_apart
 from jaxplain.errors import JaxplainError
+from jaxplain.places import as_place
 from jaxplain.records import ReportRecord
 from jaxplain.views.saving import read_saved, save_explanations, save_report
 from jaxplain.views.terminal import print_explanation, print_report
 
 
 def show(given: SimpleNamespace) -> None:
-    check_apart(str(given.path), given.output)
+    given.output = given.output and as_place(given.output)
+    check_apart(given.path, given.output)
     saved, console = read_saved(given.path), Console(highlight=False)
     if not isinstance(saved, ReportRecord):
         records = islice(saved, given.limit)

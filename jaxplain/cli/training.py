@@ -12,13 +12,14 @@ from jaxplain.errors import JaxplainError
 from jaxplain.files.reading.treebank import is_treebank, read_parses
 from jaxplain.heads import find_heads
 from jaxplain.models.loading import load_model
+from jaxplain.places import as_place
 from jaxplain.text.tokenizer import load_tokenizer
 from jaxplain.training import finetuning
 from jaxplain.training.penalties import Penalty, avoid_tokens, match_rationales
 
 _SETTINGS = (
     "epochs", "batch_size", "accumulate", "learning_rate", "warmup", "weight_decay", "max_gradient_norm",
-    "max_length", "dtype", "seed", "checkpoint_every", "resume",
+    "max_length", "dtype", "seed", "checkpoint_every", "resume", "revision",
 )  # fmt: skip
 
 
@@ -42,7 +43,9 @@ def _penalty(given: SimpleNamespace) -> Penalty | None:
         return Penalty(match_rationales, **settings)
     # Byte-level tokenizers spell a word differently after a space.
     spellings = [space + word for word in given.avoid for space in ("", " ")]
-    ids = load_tokenizer(given.model)(spellings, add_special_tokens=False)["input_ids"]
+    ids = load_tokenizer(given.model, revision=given.revision)(spellings, add_special_tokens=False)[
+        "input_ids"
+    ]
     return Penalty(avoid_tokens(sorted({index for own in ids for index in own})), **settings)
 
 
@@ -60,7 +63,7 @@ def finetune(given: SimpleNamespace) -> None:
         validation=validation,
         label_names=given.label_names and [name.strip() for name in given.label_names.split(",")],
         label_map=read_label_map(given.label_map),
-        output=given.output.expanduser(),
+        output=given.output,
         penalty=_penalty(given),
         progress=not given.quiet,
         **{name: getattr(given, name) for name in _SETTINGS},
@@ -71,7 +74,7 @@ def finetune(given: SimpleNamespace) -> None:
 
 def heads(given: SimpleNamespace) -> None:
     backend.start()
-    output = given.output.expanduser()
+    output = as_place(given.output)
     check_apart(given.source, output)
     check_writable(output)
     corpus: Any

@@ -16,9 +16,10 @@ from jaxplain.methods.registry import Call
 from jaxplain.metrics.class_contrast import rival_classes
 from jaxplain.metrics.plausibility import covered, usual_size
 from jaxplain.metrics.registry import Measure, Measured, MetricSpecs, Setting, Trial, read_metrics
+from jaxplain.passes.removal import first_pieces
 from jaxplain.runtime.corpus import Corpus, Item
 from jaxplain.runtime.oracle import Oracle, alone
-from jaxplain.runtime.pipeline import Pipeline, notes_on, targets_of
+from jaxplain.runtime.pipeline import NOT_FINITE_NOTE, Pipeline, notes_on, targets_of
 from jaxplain.text.encoding import Encoded, Tokens, length
 from jaxplain.text.rarity import token_rarity
 
@@ -127,6 +128,9 @@ class Evaluator:
             entry = (
                 [values.tolist(), None if columns is None else columns.tolist()] if draws[0].counted else None
             )
+            if entry and not np.isfinite(values).all():
+                entry = None
+                observed[row]["notes"].append(NOT_FINITE_NOTE)
             observed[row]["statistics"].setdefault(method, {})[key] = entry
         return list(observed.values())
 
@@ -191,7 +195,8 @@ class Evaluator:
         elif needs == "rationales":
             words, fields["rationales"] = rationale_words(item, own.text)
             tokens = tokens | {"word_ids": words}
-        trial = partial(Trial, config=self._config, row=alone(tokens), **fields)
+        row = alone(tokens)
+        trial = partial(Trial, config=self._config, row=row, **fields)
         for method, scores in own.scores.items():
             if not np.isfinite(scores).all() or (needs == "rivals" and method not in own.rivals):
                 continue
@@ -199,12 +204,14 @@ class Evaluator:
             if needs == "rivals":
                 classes = rival_classes(own.target, len(self._config.labels), measure.options)
                 rivals = np.array([own.rivals[method][int(rival)] for rival in classes])
-            yield method, trial(scores=scores, rivals=rivals)
+            # Summed over pieces, random scores would put long words first.
+            drawn = first_pieces(row) if method == "random" and measure.ranks_words else 1
+            yield method, trial(scores=scores * drawn, rivals=rivals)
             for order in range(1, measure.metric.random_orders if method == "random" else 1):
                 # What an order hides, its reverse reveals, so the two games share most of their inputs.
                 seed = [self._seed, order, *tokens["input_ids"].tolist()]
                 scores = 1 - scores if order % 2 else np.random.default_rng(seed).random(len(scores))
-                yield method, trial(scores=scores)
+                yield method, trial(scores=scores * drawn)
 
 
 def _by_layer(scores: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -7,6 +7,8 @@ import numpy as np
 from flax import nnx
 from scipy.stats import spearmanr
 
+from jaxplain.errors import check_count
+from jaxplain.limits import LARGEST_SEED
 from jaxplain.methods.calling import attribute
 from jaxplain.methods.registry import MethodSpecs
 from jaxplain.models.batch import Batch, read_batch
@@ -47,6 +49,7 @@ def randomization_check(
     left out. With `cascading=False` each stage is redrawn alone.
     """
     check_model(params)
+    check_count("seed", seed, -LARGEST_SEED, LARGEST_SEED)
     config, candidates = params.config, np.asarray(read_batch(batch, params.config).candidates)
     target = logits(params, batch).argmax(-2 if config.answers_questions else -1)
 

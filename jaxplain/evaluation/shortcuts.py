@@ -7,7 +7,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from jaxplain.errors import JaxplainError, check_choice
+from jaxplain.errors import JaxplainError, check_choice, check_count
+from jaxplain.limits import LARGEST_SEED
 from jaxplain.records import ExplanationRecord, Span
 
 Rule = Literal["single", "context", "ordered"]
@@ -50,6 +51,7 @@ def plant_shortcuts(
     `context` word; by "ordered" the earlier of two words does. The words must not occur in the texts.
     """
     check_choice("rule", rule, get_args(Rule))
+    check_count("seed", seed, 0, LARGEST_SEED)
     texts, generator = list(texts), np.random.default_rng(seed)
     if isinstance(words, str) or len(set(words)) != len(words) or len(words) < 2:
         raise JaxplainError(f"words is {words!r}. Give a different word for each class.")
@@ -107,6 +109,10 @@ def shortcut_recovery(
         )
         truth &= np.array(record.word_sequence_ids) == 0
         for method, scores in record.word_scores.items() if truth.any() else ():
+            if not np.isfinite(scores).all():
+                raise JaxplainError(
+                    f"The {method} scores of row {record.row} are not finite. Check the model."
+                )
             order = truth[np.lexsort((truth, -np.atleast_2d(scores).sum(0)))]
             found.setdefault(method, []).append((order[: truth.sum()].mean(), np.flatnonzero(order)[-1] + 1))
     if not found:

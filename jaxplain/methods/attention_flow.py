@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxplain.errors import JaxplainError
 from jaxplain.methods.attention import ATTENTION_ONLY
 from jaxplain.methods.calling import Scores, method
 from jaxplain.methods.common import shares
@@ -27,11 +28,18 @@ def attention_flow(run: Run) -> Scores:
 
     The flows are solved on the host, through a callback: `jit` and `vmap` work, `grad` gives 0.
     """
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError as error:
+        raise JaxplainError(
+            "attention_flow runs on the host, and JAX_PLATFORMS leaves the CPU out. Add it, as in cuda,cpu."
+        ) from error
     run.check_dense_fits(
         "attention_flow", run.config.heads + _FLOATS_AN_EDGE * run.config.layers, "attention_rollout"
     )
     residual = jnp.eye(run.row.width, dtype=run.config.float_type)
     capacities = jnp.stack([(maps.matrix().mean(0) + residual) / 2 for maps in run.blocks()])
+    capacities = jnp.nan_to_num(capacities)  # the solver needs numbers; such a text gets NaN in the end
     dtype = capacities.dtype
 
     def on_host(bits: Any, segments: Any, readout: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Running methods on rows, and the pure functions that users call."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, wraps
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.registry import Call, Method, MethodSpecs, add, bind, read_methods
@@ -50,9 +51,17 @@ def explain_row(
         logits = run.forward().logits
         run = replace(run, target=target.resolved(logits, row, config))
         results = [_apply(call, replace(run, config=own)) for call, own in zip(calls, configs, strict=True)]
-    valid = row.per_token(target.in_range(row, config))
+    valid = row.per_token(target.in_range(row, config) & _is_finite(run, logits))
     scores = [jnp.where(row.real, jnp.where(valid, scores, jnp.nan), 0) for scores, _ in results]
     return Explained(logits, target.prediction(logits, row, config), scores, [r for _, r in results])
+
+
+def _is_finite(run: Run, logits: Float[Array, "T_or_S C"]) -> Bool[Array, " S"]:
+    """Whether each text has a prediction to explain. Some methods would rank its tokens even if not."""
+    finite = jnp.isfinite(logits).all(-1)
+    if run.config.reads_every_token:
+        return run.row.per_text(~finite) == 0
+    return finite & jnp.isfinite(run.explained(logits))
 
 
 def _apply(call: Call, run: Run) -> tuple[Scores, dict[str, Array]]:
@@ -90,30 +99,30 @@ def scores_on(call: Call, run: Run) -> Float[Array, " T"]:
     return scores
 
 
-def explain_rows(model: Transformer, rows: Row, target: Target, calls: Sequence[Call]) -> Explained:
-    explain = partial(
-        explain_row, model, calls=calls, at_once=variants_at_once(rows), rows=len(rows.segments)
-    )
-    return over_rows(explain, rows, target)
+@partial(jax.jit, static_argnames="at_once")
+def _scores(model: Transformer, rows: Row, target: Target, calls: list[Call], at_once: int) -> list[Array]:
+    def of_row(row: Row, index: Array | None) -> list[Array]:
+        return explain_row(model, row, target.for_row(index), calls, at_once, len(rows.segments)).scores
+
+    return over_rows(of_row, rows, target.index)
 
 
-@jax.jit
-def _scores(model: Transformer, rows: Row, target: Target, calls: list[Call]) -> list[Array]:
-    return explain_rows(model, rows, target, calls).scores
-
-
-def _fitting(model: Transformer, rows: Row, target: Target, calls: list[Call]) -> Transformer:
-    """The model, set to compute its blocks again if the compiler's plan would not fit otherwise."""
-    config, usable = model.config, usable_bytes()
-    tokens = rows.segments.size * variants_at_once(rows)
+def _scores_within_memory(model: Transformer, rows: Row, target: Target, calls: list[Call]) -> list[Array]:
+    """Where the compiler's plan would not fit, fewer variants run at a time; at last, blocks are computed again."""
+    config, usable, at_once = model.config, usable_bytes(), variants_at_once(rows)
     floats_a_token = config.layers * (
         config.width + config.feed_forward_width + config.heads * rows.width / 8
     )
-    # Under jit, asking the compiler means compiling twice, so it is not asked about what surely fits.
-    if config.save_memory or _MOST_BYTES_A_FLOAT * tokens * floats_a_token < usable:
-        return model
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (model, rows, target, calls))
-    return model if planned_bytes(_scores.lower(*shapes)) <= usable else model.configured(save_memory=True)
+    # Under jit, asking the compiler means compiling twice, so it is not asked about what surely fits.
+    while _MOST_BYTES_A_FLOAT * floats_a_token * rows.segments.size * at_once > usable:
+        excess = planned_bytes(_scores.lower(*shapes, at_once=at_once)) / max(usable, 1)
+        if excess > 1 and at_once == 1:
+            model = model.configured(save_memory=True)
+        if excess <= 1 or at_once == 1:
+            break
+        at_once = max(1, at_once >> math.ceil(math.log2(excess)))
+    return _scores(model, rows, target, calls, at_once=at_once)
 
 
 def call_padded(call: Call, params: Transformer, batch: Batch, target: TargetLike) -> Array:
@@ -154,8 +163,9 @@ def run_calls(
     chosen = read_target(target, rows, params.config)
     scores: dict[str, Array] = {}
     if ours:
-        inputs = rows, chosen, list(ours.values())
-        scores.update(zip(ours, _scores(_fitting(params, *inputs), *inputs), strict=True))
+        scores.update(
+            zip(ours, _scores_within_memory(params, rows, chosen, list(ours.values())), strict=True)
+        )
     single = is_single(batch)
     for key in calls.keys() - ours.keys():
         if calls[key].method.searches:

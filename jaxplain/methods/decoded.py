@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.calling import Scores, method
-from jaxplain.methods.hidden_states import class_activations
+from jaxplain.methods.hidden_states import class_activations, report_rounding
 from jaxplain.methods.options import Count, checked, keyword_options, layer_index
 from jaxplain.models.batch import Batch, read_batch, token_shape
 from jaxplain.models.heads import LMHead
@@ -80,7 +80,9 @@ def decoded_grad_cam(
 
     if layer == "all":
         return jnp.stack([at(layer) for layer in range(count)])
-    return at(run.config.layers // 2 if layer is None else layer_index(layer, count))
+    chosen = run.config.layers // 2 if layer is None else layer_index(layer, count)
+    report_rounding(run, chosen)
+    return at(chosen)
 
 
 def decode_layer_scores(
@@ -106,4 +108,5 @@ def decode_layer_scores(
     scores = jnp.where(rows.real, jnp.reshape(scores, rows.real.shape), 0).astype(lm_head.config.float_type)
     with jax.default_matmul_precision("highest"):
         decode: Callable[..., Array] = jax.vmap(partial(_decode, lm_head=lm_head, **options))
-        return decode(scores, jnp.reshape(hidden, (*scores.shape, width)), rows).reshape(shape)
+        decoded = decode(scores, jnp.reshape(hidden, (*scores.shape, width)), rows)
+    return jnp.where(jax.vmap(lambda row: row.is_sound)(rows)[:, None], decoded, jnp.nan).reshape(shape)

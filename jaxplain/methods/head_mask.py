@@ -12,6 +12,8 @@ from jaxplain.atomic import replacing
 from jaxplain.errors import JaxplainError, check_choice, check_format_version, warn
 from jaxplain.models.batch import as_array, is_traced
 from jaxplain.models.config import Config
+from jaxplain.passes.arrays import namespace
+from jaxplain.places import local_path
 
 FORMAT = 1
 
@@ -78,7 +80,7 @@ class HeadMask:
 def load_head_mask(path: str | Path) -> HeadMask:
     """Open a file from `jaxplain heads` or `HeadMask.save`."""
     try:
-        content = json.loads(Path(path).expanduser().read_text(encoding="utf-8-sig"))
+        content = json.loads(local_path(path).read_text(encoding="utf-8-sig"))
         check_format_version(content.get("format"), FORMAT, path)
         positional, syntactic = np.array([content["positional"], content["syntactic"]], bool)
         return HeadMask(
@@ -110,4 +112,5 @@ def head_mask_array(given: Any, config: Config) -> Float[Array | np.ndarray, "L 
         raise JaxplainError("The head mask holds values other than 0 and 1. Use 1 for a head to keep.")
     if isinstance(given, HeadMask) and Path(given.model).name != Path(config.name).name:
         warn(f"The head mask was found on {given.model}, not {config.name}. Heads differ between models.")
-    return mask.astype(config.float_type)
+    # A traced mask cannot be refused.
+    return namespace(mask).where((mask == 0) | (mask == 1), mask, np.nan).astype(config.float_type)

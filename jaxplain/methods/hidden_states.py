@@ -12,11 +12,23 @@ from jaxplain.passes.numerics import positive
 from jaxplain.passes.run import Run
 
 Side = Literal["input", "output"]
+_ROUNDING_MARGIN = 1000  # units in the last place, below which fewer than three digits are right
 
 
 def class_activations(run: Run) -> list[Float[Array, " T"]]:
     """Σ_D h ⊙ ∇h, for the embeddings and for each block's output."""
     return [(h * g).sum(-1) for h, g in zip(run.tensors.hidden, run.gradients().hidden, strict=True)]
+
+
+def report_rounding(run: Run, layer: int) -> None:
+    """Remark on each text whose rectified activations at this layer are all within rounding of zero.
+
+    A state that only a LayerNorm reads is orthogonal to its gradient, as in a decoder's last block.
+    """
+    terms = run.tensors.hidden[layer] * run.gradients().hidden[layer]
+    noise = _ROUNDING_MARGIN * jnp.finfo(terms.dtype).eps * abs(terms).sum(-1)
+    is_noise = (run.row.per_text(terms.sum(-1) > noise) == 0) & (run.row.per_text(terms.sum(-1) > 0) > 0)
+    run.reports["rounding"] = is_noise.astype(terms.dtype)
 
 
 def _by_block(run: Run, hidden: Side) -> Float[Array, "L T"]:
@@ -43,6 +55,7 @@ def attcat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scor
 def layer_grad_cam(run: Run, *, layer: int | Literal["all"] = 0) -> Scores:
     """One hidden state times its gradient, rectified. Layer 0 is the embeddings; "all" gives [L + 1, T]."""
     activations = class_activations(run)
-    return positive(
-        jnp.stack(activations) if layer == "all" else activations[layer_index(layer, len(activations))]
-    )
+    if layer == "all":
+        return positive(jnp.stack(activations))
+    report_rounding(run, layer_index(layer, len(activations)))
+    return positive(activations[layer])

@@ -11,20 +11,22 @@ from jaxplain.errors import JaxplainError
 from jaxplain.methods.attention_gradients import ONE_PASS
 from jaxplain.methods.calling import Scores, method
 from jaxplain.methods.common import Reduce, fresh_pooled, reduced, shares
-from jaxplain.methods.options import Between, Count
+from jaxplain.methods.options import Between, Samples, Steps
 from jaxplain.models.taps import Taps
 from jaxplain.passes.run import Input, Run
 from jaxplain.passes.sampling import sum_over, token_keys, uniform
 from jaxplain.passes.slopes import RescaleRules
-from jaxplain.passes.target import Objective
+from jaxplain.passes.target import Objective, Scalar
 
 Baseline = Literal["pad", "mask", "zero"]
 Rule = Literal["gauss_legendre", "left", "right", "midpoint"]
 _OWN_OBJECTIVE = ONE_PASS | {"needs_class": True, "shares": None}
+# The gradients of p and of the loss are this one times a factor, which cancels in shares and can underflow.
+_UNSATURATED: Scalar = "log_odds"
 _ALONG_A_PATH: dict[str, Any] = {"signed": True, "class_specific": True}
 
 
-def _gradient(run: Run, wrt: Input, objective: Objective = "logit") -> Float[Array, "T D"]:
+def _gradient(run: Run, wrt: Input, objective: Scalar = "logit") -> Float[Array, "T D"]:
     gradients = run.gradients(objective=objective)
     return gradients.words if wrt == "word_embedding" else gradients.hidden[0]
 
@@ -69,14 +71,14 @@ def fresh_gradient(
 
     `pool=False` gives the shares of all tokens, before pooling.
     """
-    scores = shares(reduced(run.input(wrt) * _gradient(run, wrt, "probability"), reduce), run.row)
+    scores = shares(reduced(run.input(wrt) * _gradient(run, wrt, _UNSATURATED), reduce), run.row)
     return fresh_pooled(scores, run, drop_query) if pool else scores
 
 
 @method(source="Wallace et al. 2019", signed=False, **_OWN_OBJECTIVE)
 def simple_gradient(run: Run, *, reduce: Reduce = "sum", wrt: Input = "word_embedding") -> Scores:
     """The size of word embedding times the loss's gradient; sums to 1."""
-    return shares(reduced(run.input(wrt) * _gradient(run, wrt, "loss"), reduce), run.row)
+    return shares(reduced(run.input(wrt) * _gradient(run, wrt, _UNSATURATED), reduce), run.row)
 
 
 @method(
@@ -90,7 +92,7 @@ def simple_gradient(run: Run, *, reduce: Reduce = "sum", wrt: Input = "word_embe
 def smooth_grad(
     run: Run,
     *,
-    samples: Count = 10,
+    samples: Samples = 10,
     noise: Annotated[float, Between(0)] = 0.01,
     key: PRNGKeyArray | None = None,
     reduce: Reduce = "l1",
@@ -103,11 +105,20 @@ def smooth_grad(
     x, row = run.input(wrt), run.row
     deviation = noise * (row.maximum(x.max(-1)) + row.maximum(-x.min(-1)))
 
+    def log_slope(log_odds: Float[Array, " S"]) -> Float[Array, " S"]:
+        """ln(1 − p): the size of the loss's slope by the log-odds. It is taken relative to the intact text's."""
+        return 0 * log_odds if run.config.task == "regression" else jax.nn.log_sigmoid(-log_odds)
+
+    intact = log_slope(run.explained(run.forward().logits, _UNSATURATED))
+
     def gradient(sample: Int[Array, ""]) -> Array:
         draws = jax.vmap(lambda key: jax.random.normal(key, x.shape[1:], jnp.float32))(
             token_keys(row, key, sample)
         )
-        return run.gradient_at(x + deviation[:, None] * draws, wrt, "loss")
+        log_odds, pull_back = jax.vjp(
+            lambda x: run.output_at(x, wrt, _UNSATURATED, run.rules), x + deviation[:, None] * draws
+        )
+        return pull_back(jnp.exp(log_slope(log_odds) - intact))[0]
 
     return shares(_size(sum_over(gradient, samples, run.at_once, x) / samples, run, wrt, reduce), row)
 
@@ -115,7 +126,9 @@ def smooth_grad(
 def _quadrature(rule: Rule, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights on [0, 1]."""
     if rule == "gauss_legendre":
-        nodes, weights = np.polynomial.legendre.leggauss(steps)
+        from scipy.special import roots_legendre  # NumPy's needs a [steps, steps] matrix
+
+        nodes, weights = roots_legendre(steps)
         return (nodes + 1) / 2, weights / 2
     return (np.arange(steps) + {"left": 0, "midpoint": 0.5, "right": 1}[rule]) / steps, np.full(
         steps, 1 / steps
@@ -126,7 +139,7 @@ def _quadrature(rule: Rule, steps: int) -> tuple[np.ndarray, np.ndarray]:
 def integrated_gradients(
     run: Run,
     *,
-    steps: Count = 25,
+    steps: Steps = 25,
     baseline: Baseline = "pad",
     rule: Rule = "gauss_legendre",
     objective: Objective = "logit",
@@ -146,7 +159,9 @@ def integrated_gradients(
 
     parts = (x - start) * sum_over(term, steps, run.at_once, x)
     change = run.explained(run.forward().logits, objective) - run.output_at(start, wrt, objective)
-    run.reports.update(completeness_error=abs(run.row.per_text(parts.sum(-1)) - change), change=abs(change))
+    run.reports.update(completeness_error=abs(run.row.per_text(parts.sum(-1)) - change), change=change)
+    if reduce == "sum" and not normalize:
+        run.reports["sums_to"] = change
     return shares(reduced(parts, reduce), run.row) if normalize else reduced(parts, reduce)
 
 
@@ -154,7 +169,7 @@ def integrated_gradients(
 def gradient_shap(
     run: Run,
     *,
-    samples: Count = 5,
+    samples: Samples = 5,
     key: PRNGKeyArray | None = None,
     baseline: Baseline = "pad",
     reduce: Reduce = "sum",

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.calling import Scores, method, scores_on
-from jaxplain.methods.options import Count, Index
+from jaxplain.methods.options import Index, Steps
 from jaxplain.methods.registry import Base
 from jaxplain.models.row import Row
 from jaxplain.passes.removal import Removal, without
@@ -47,8 +47,8 @@ def iterative_removal(
     run: Run,
     *,
     base: Base = "attn_lrp",
-    rounds: Count = 10,
-    tries: Count = 5,
+    rounds: Steps = 10,
+    tries: Steps = 5,
     checked_rounds: Index = 4,
     removal: Removal = "mask",
 ) -> Scores:
@@ -80,7 +80,7 @@ def iterative_removal(
 
         return choices[map_over(output, tries, run.at_once).argmin(0), jnp.arange(row.width)]
 
-    def one_round(state: _State, number: Int[Array, ""]) -> tuple[_State, None]:
+    def one_round(state: _State, number: Int[Array, ""]) -> tuple[_State, Bool[Array, " T"]]:
         removed, turns = state
         scores = scores_on(base, after(removed))
         left, done = row.candidates & ~removed, row.total(removed.astype(int))
@@ -92,8 +92,9 @@ def iterative_removal(
             )
         # What stays is ordered too, so that the last round needs no pass of its own.
         own = jnp.where(chosen, _places(row, scores, chosen), quota + _places(row, scores, left & ~chosen))
-        return (removed | chosen, jnp.where(left, done + own, turns)), None
+        return (removed | chosen, jnp.where(left, done + own, turns)), ~jnp.isfinite(scores)
 
     start = jnp.zeros_like(row.candidates), jnp.zeros_like(size)
-    (_, turns), _ = jax.lax.scan(one_round, start, jnp.arange(max(rounds - 1, 1)))
-    return jnp.where(row.candidates, size - 1 - turns, 0)
+    (_, turns), unranked = jax.lax.scan(one_round, start, jnp.arange(max(rounds - 1, 1)))
+    ranks = jnp.where(row.candidates, size - 1 - turns, 0)
+    return jnp.where(row.total(unranked.sum(0)) > 0, jnp.nan, ranks)

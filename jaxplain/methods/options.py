@@ -10,6 +10,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from jaxplain.errors import JaxplainError, check_choice
+from jaxplain.limits import LARGEST_COUNT, LARGEST_SEED, MOST_SAMPLES, MOST_STEPS
 
 
 class Between(NamedTuple):
@@ -17,8 +18,11 @@ class Between(NamedTuple):
     most: float = math.inf
 
 
-Count = Annotated[int, Between(1)]
-Index = Annotated[int, Between(0)]
+Count = Annotated[int, Between(1, LARGEST_COUNT)]
+Index = Annotated[int, Between(0, LARGEST_COUNT)]
+Steps = Annotated[int, Between(1, MOST_STEPS)]
+Samples = Annotated[int, Between(1, MOST_SAMPLES)]
+Seed = Annotated[int, Between(0, LARGEST_SEED)]
 Share = Annotated[float, Between(0, 1)]
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -110,8 +114,8 @@ def _wanted(annotation: Any, value: Any) -> str | None:
         kind, (least, most) = arguments
         if _wanted(kind, value) is None and least <= value <= most:
             return None
-        return f"{_wanted(kind, None)} from {least}" + (f" to {most}" if most < math.inf else " up")
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+        return f"{_wanted(kind, None)} from {least}" + (f" to {most:,}" if most < math.inf else " up")
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and abs(value) < math.inf
     fits, wish = {
         bool: (isinstance(value, bool), "true or false"),
         int: (is_number and isinstance(value, Integral), "a whole number"),

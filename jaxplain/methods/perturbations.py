@@ -8,8 +8,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.calling import Scores, method
-from jaxplain.methods.options import Count, Index, Share
+from jaxplain.methods.options import Count, Index, Samples, Share
 from jaxplain.passes.numerics import ratio
+from jaxplain.passes.removal import Unit, first_pieces, overwritten
 from jaxplain.passes.run import Run
 from jaxplain.passes.sampling import map_over, sum_over, token_keys, uniform
 
@@ -18,7 +19,10 @@ _PERTURBING: dict[str, Any] = {"signed": True, "class_specific": True, "packs": 
 
 
 def _output_with(run: Run, token_id: int, where: Bool[Array, " T"]) -> Float[Array, ""]:
-    return run.output_at(run.words_with(token_id, where), "word_embedding")[0]
+    changed = run.on(
+        overwritten(run.model, run.row, where, token_id).reading_before(run.config.readout_skips)
+    )
+    return changed.output_at(changed.input("word_embedding"), "word_embedding")[0]
 
 
 @method(
@@ -29,9 +33,13 @@ def _output_with(run: Run, token_id: int, where: Bool[Array, " T"]) -> Float[Arr
     class_specific=False,
     reads_position=lambda options: False,
 )
-def random(run: Run, *, key: PRNGKeyArray | None = None) -> Scores:
-    """Uniform random scores: what a method has to beat."""
-    return uniform(token_keys(run.row, key, sample=0))
+def random(run: Run, *, key: PRNGKeyArray | None = None, unit: Unit = "token") -> Scores:
+    """Uniform random scores: what a method has to beat.
+
+    A word's score is the sum over its pieces, so for metrics of words take `unit="word"`, which scores first pieces.
+    """
+    draws = uniform(token_keys(run.row, key, sample=0))
+    return draws if unit == "token" else draws * first_pieces(run.row)
 
 
 @method(source="Zeiler and Fergus 2014", cost="N F", **_PERTURBING)
@@ -72,7 +80,7 @@ def mean_marginals(run: Run, turns: Int[Array, "orders T"]) -> Scores:
 
 
 @method(source="Castro et al. 2009", variants_option="samples", cost="25 N F", **_PERTURBING)
-def shapley_sampling(run: Run, *, samples: Count = 25, key: PRNGKeyArray | None = None) -> Scores:
+def shapley_sampling(run: Run, *, samples: Samples = 25, key: PRNGKeyArray | None = None) -> Scores:
     """Each token's effect as the text is restored from padding, averaged over random orders."""
     draws = jax.vmap(lambda sample: uniform(token_keys(run.row, key, sample)))(jnp.arange(samples))
     return mean_marginals(run, jnp.argsort(jnp.argsort(jnp.where(run.row.candidates, draws, 2))))
@@ -82,7 +90,7 @@ def shapley_sampling(run: Run, *, samples: Count = 25, key: PRNGKeyArray | None 
 def lime(
     run: Run,
     *,
-    samples: Count = 25,
+    samples: Samples = 25,
     rate: Share = 0.3,
     features: Literal["indicators", "ids"] = "indicators",
     key: PRNGKeyArray | None = None,
@@ -96,7 +104,8 @@ def lime(
     removed = row.candidates & (draws < rate)
     outputs = map_over(lambda i: _output_with(run, pad, removed[i]), samples, run.at_once)
     inputs = ~removed if features == "indicators" else jnp.where(removed, pad, row.require("input_ids"))
-    weights = 1 - removed.sum(-1, dtype=dtype) / row.real.sum()
+    # A text of one token would otherwise give no weight to the only samples that differ from it.
+    weights = 1 - removed.sum(-1, dtype=dtype) / jnp.maximum(row.real.sum(), 2)
     return jnp.where(
         row.candidates, _ridge(jnp.where(row.candidates, inputs, 0).astype(dtype), outputs, weights), 0
     )

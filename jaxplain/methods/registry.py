@@ -12,7 +12,8 @@ from typing import Any, Literal
 
 import jax
 
-from jaxplain.errors import JaxplainError, check_choice
+from jaxplain.errors import JaxplainError, check_choice, check_count
+from jaxplain.limits import LARGEST_SEED
 from jaxplain.methods.head_mask import head_mask_array
 from jaxplain.methods.options import checked, from_text, keyed, keyword_options, parse_spec
 from jaxplain.models.batch import is_traced
@@ -191,6 +192,7 @@ def _array_option(name: str, value: Any, config: Config) -> Any:
         return head
     value = from_text(value) if isinstance(value, str) else value
     if isinstance(value, Integral):
+        check_count("key", value, -LARGEST_SEED, LARGEST_SEED)
         return jax.random.key(int(value))
     if not hasattr(value, "dtype"):
         raise JaxplainError(f"key is {value!r}. Give jax.random.key(SEED), or a whole number.")

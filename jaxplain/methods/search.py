@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxplain.methods.calling import method
-from jaxplain.methods.options import Count
+from jaxplain.methods.options import Steps
 from jaxplain.passes.removal import Ranking, Removal, Unit, ranked
-from jaxplain.passes.subject import Asking, Subject
+from jaxplain.passes.subject import Asking, Subject, with_finiteness
 
 LONGEST_EXACT = 10  # units; exact limits cost 2^M forward passes
 
@@ -76,7 +76,7 @@ def aopc_limits(subject: Subject, unit: Unit, width: int, removal: Removal) -> A
 def beam_search(
     subject: Subject,
     *,
-    width: Count = 5,
+    width: Steps = 5,
     unit: Unit = "word",
     objective: Literal["comprehensiveness", "sufficiency"] = "comprehensiveness",
     removal: Removal = "mask",
@@ -87,7 +87,10 @@ def beam_search(
     so it works under neither `jit`, `vmap` nor `grad`.
     """
     units, most_first = _units(subject, unit), objective == "comprehensiveness"
-    order, _ = yield from _best_order(subject, units, 1 if most_first else -1, width, removal)
+    search = _best_order(subject, units, 1 if most_first else -1, width, removal)
+    (order, _), is_finite = yield from with_finiteness(search)
+    if not is_finite:
+        return np.where(subject.row.real, np.nan, 0)
     by_unit = np.zeros(subject.row.width + 1)
     by_unit[list(order[::-1] if most_first else order)] = np.arange(len(order))
     return by_unit[units.places] / np.bincount(units.places)[units.places]

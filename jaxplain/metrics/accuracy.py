@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.options import Count, Index, Share
+from jaxplain.methods.options import Index, Share, Steps
 from jaxplain.metrics.calling import metric
 from jaxplain.metrics.registry import Curve, Measured, Options, Setting, Trial
 from jaxplain.passes.arrays import Array, namespace
@@ -84,7 +84,7 @@ def accuracy_drop(
 def deletion_curve(
     trial: Trial,
     *,
-    steps: Count = 10,
+    steps: Steps = 10,
     removal: Removal = "pad",
     unit: Unit = "token",
     min_length: Index = 10,

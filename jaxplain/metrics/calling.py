@@ -98,6 +98,7 @@ def measure_batch(
         jnp.isfinite(fields["scores"]).all(-1)
         & jax.vmap(partial(Target.in_range, config=config))(chosen, rows)[:, 0]
     )
+    sound &= jax.vmap(lambda row: row.is_sound)(rows)
     if "gold" in fields:
         sound &= (fields["gold"] >= 0) & (fields["gold"] < max(len(config.labels), 2))
     statistics = jnp.where(sound[:, None], statistics, jnp.nan).astype(config.float_type)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxplain.errors import JaxplainError
@@ -50,6 +51,9 @@ def _with_rationales(
         raise JaxplainError(
             f"The rationales have shape {marked.shape}. Give a 0/1 mask of {token_shape(batch)}."
         )
+    is_mask = namespace(marked).isin(marked, np.arange(2)).reshape(rows.real.shape) | ~rows.real
+    if not (is_traced(is_mask) or is_mask.all()):
+        raise JaxplainError("The rationales hold values other than 0 and 1. Use 1 on a rationale's tokens.")
     marked = jnp.asarray(marked, bool).reshape(rows.real.shape)
     words = jax.vmap(lambda row, own: sums_by(_own_words(row), own.astype(int)) > 0)(rows, marked)
     if "k" in metric.options and options.get("k") is None:
@@ -58,7 +62,8 @@ def _with_rationales(
                 "Under jit, k cannot be read from the rationales. Bind it with functools.partial."
             )
         options["k"] = usual_size(words.sum(-1).tolist())
-    return measure_batch(metric, params, batch, scores, options, rationales=jax.vmap(_runs)(words))
+    value = measure_batch(metric, params, batch, scores, options, rationales=jax.vmap(_runs)(words))
+    return jnp.where(is_mask.all(), value, jnp.nan)
 
 
 def usual_size(sizes: list[int]) -> int:

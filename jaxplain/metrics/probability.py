@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.options import Count, Index, Share
+from jaxplain.methods.options import Index, Share, Steps
 from jaxplain.methods.search import aopc_limits
 from jaxplain.metrics.calling import metric
 from jaxplain.metrics.registry import Curve, Measured, Options, Setting, Trial
@@ -155,7 +155,7 @@ def comprehensiveness(
     unit: Unit = "word",
     preset: Literal["eraser"] | None = None,
     normalize: bool = False,
-    width: Count = 5,
+    width: Steps = 5,
 ) -> Asking[Measured]:
     """The mean fall in the target's probability as words are removed one by one, the best first. ERASER's
     preset removes the first text's top 1, 5, 10, 20 and 50%.
@@ -174,7 +174,7 @@ def sufficiency(
     unit: Unit = "word",
     preset: Literal["eraser"] | None = None,
     normalize: bool = False,
-    width: Count = 5,
+    width: Steps = 5,
 ) -> Asking[Measured]:
     """The mean fall in the target's probability as words are removed one by one, the worst first. ERASER's
     preset keeps the first text's top 1, 5, 10, 20 and 50%.

@@ -14,7 +14,7 @@ from jaxplain.errors import JaxplainError, check_choice
 from jaxplain.methods.options import checked, keyed, keyword_options, parse_spec
 from jaxplain.models.config import Config
 from jaxplain.passes.arrays import Array, namespace
-from jaxplain.passes.subject import Asking, Subject
+from jaxplain.passes.subject import Asking, Subject, with_finiteness
 
 Options = Mapping[str, Any]
 MetricSpecs = str | Iterable[str] | Mapping[str, Any]
@@ -115,9 +115,17 @@ class Measure:
             return "gold"
         return self.metric.needs if self.metric.needs in ("answers", "rationales") else None
 
+    @property
+    def ranks_words(self) -> bool:
+        return self.metric.needs == "rationales" or self.options.get("unit") == "word"
+
     def of(self, trial: Trial) -> Asking[Measured]:
         result = self.metric.formula(trial, **self.options)
-        return result if isinstance(result, Measured) else (yield from result)
+        if isinstance(result, Measured):
+            return result
+        (statistics, counted, columns), is_finite = yield from with_finiteness(result)
+        xp = trial.xp
+        return Measured(xp.where(is_finite, statistics, xp.nan), xp.where(is_finite, counted, True), columns)
 
     def summary(self, means: Float[Array, "... K"]) -> Float[Array, " ..."]:
         return self.metric.summary(means, self.options | {"classes": self.classes})

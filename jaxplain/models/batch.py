@@ -54,7 +54,7 @@ def token_shape(batch: Batch) -> tuple[int, ...]:
 
 
 def read_batch(batch: Batch, config: Config | None) -> Row:
-    """One row a text, stacked as [B, ...]. Values are checked unless they are traced."""
+    """One row a text, stacked as [B, ...]. A bad value is refused, or if it is traced gives NaN."""
     shape = token_shape(batch)
     if len(shape) not in (1, 2) or shape[-1] == 0:
         raise JaxplainError(f"The batch's tokens have shape {shape}. Give [B, T] or [T], with T at least 1.")
@@ -74,7 +74,10 @@ def read_batch(batch: Batch, config: Config | None) -> Row:
         name: jnp.asarray(value, bool if name.endswith("mask") else jnp.int32)
         for name, value in fields.items()
     }
-    real = arrays.pop("attention_mask")
+    real, sound = arrays.pop("attention_mask"), None
+    if config is not None and any(map(is_traced, fields.values())):
+        sound = _are_sound(fields, config)[:, None]
+        real |= ~sound  # or a text without tokens would score 0, as padding does
     arrays.setdefault("key_mask", real)
     arrays.setdefault("token_type_ids", jnp.zeros_like(real, jnp.int32))
     if config is not None and "special_tokens_mask" not in arrays and "input_ids" in arrays:
@@ -84,7 +87,14 @@ def read_batch(batch: Batch, config: Config | None) -> Row:
         if embeds.shape != (*shape, config.width):
             raise JaxplainError(f"inputs_embeds has shape {embeds.shape}. Give {(*shape, config.width)}.")
         arrays["inputs_embeds"] = embeds.reshape(*real.shape, config.width)
-    return Row(**layout(real, reads_last=config is not None and config.is_decoder), **arrays)
+    if sound is not None and "input_ids" in arrays:
+        arrays["input_ids"] = jnp.where(sound, arrays["input_ids"], -1)  # whose embedding is NaN
+    if sound is not None and "inputs_embeds" in arrays:
+        arrays["inputs_embeds"] = jnp.where(sound[..., None], arrays["inputs_embeds"], jnp.nan)
+    rows = Row(**layout(real, reads_last=config is not None and config.is_decoder), **arrays)
+    if config is None or config.readout_skips is None:
+        return rows
+    return jax.vmap(lambda row: row.reading_before(config.readout_skips))(rows)
 
 
 def layout(real: Bool[Array, "*B T"], reads_last: bool) -> dict[str, Any]:
@@ -105,6 +115,18 @@ def _special_tokens(ids: Int[Array, "B T"], config: Config) -> dict[str, Bool[Ar
     if {"cls", "sep"} <= set(known):
         return {"special_tokens_mask": (ids == known["cls"]) | (ids == known["sep"])}
     return {}
+
+
+def _are_sound(fields: dict[str, Any], config: Config) -> Bool[Array, " B"]:
+    """What `_check_values` asks, of values that cannot be looked at."""
+    real = jnp.asarray(fields["attention_mask"], bool)
+    stretches = (jnp.diff(real.astype(int), axis=-1, prepend=0) == 1).sum(-1)
+    checks = [stretches == 1, real.sum(-1) <= config.max_length]
+    checks += [((own == 0) | (own == 1)).all(-1) for name, own in fields.items() if name.endswith("mask")]
+    for name, size in (("input_ids", config.vocabulary_size), ("token_type_ids", config.token_types)):
+        if name in fields and size:
+            checks.append((~real | ((fields[name] >= 0) & (fields[name] < size))).all(-1))
+    return jnp.stack(checks).all(0)
 
 
 def _check_values(fields: dict[str, np.ndarray], config: Config) -> None:

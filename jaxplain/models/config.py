@@ -41,7 +41,9 @@ class Config:
     tile: int | None = None  # the side of attention's tiles, in place of the device's; for tests
     special_ids: tuple[tuple[str, int], ...] = ()
     vocabulary_digest: str | None = None
+    readout_skips: int | None = None  # a decoder's classifier reads the last token that has not this id
     name: str = ""
+    revision: str | None = None  # the commit on the Hub
     base_model: str | None = None  # the pre-trained checkpoint that this model started from
     checkpoint_config: str = field(default="{}", repr=False)  # config.json as read, for saving
 

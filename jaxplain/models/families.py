@@ -21,6 +21,7 @@ class Family:
     language_model: Mapping[str, str]
     language_model_class: str = "ForMaskedLM"
     kernels_in_out: bool = False  # of blocks; PyTorch's Linear stores [out, in]
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names in config.json, which win
     without_bias: frozenset[str] = field(default_factory=frozenset)
 
 
@@ -83,7 +84,16 @@ def _gpt2_settings(config: Json) -> dict[str, Any]:
     }
 
 
-_PLAIN = {"add_cross_attention": False, "pruned_heads": {}, "quantization_config": None, "auto_map": None}
+_PLAIN = {
+    "add_cross_attention": False,
+    "pruned_heads": {},
+    "quantization_config": None,
+    "auto_map": None,
+    "per_layer_config": None,
+    "configuration_files": None,
+    "transformers_weights": "model.safetensors",
+    "is_causal": False,
+}
 
 _BERT = Family(
     architecture="Bert",
@@ -134,6 +144,7 @@ _DISTILBERT = Family(
     architecture="DistilBert",
     prefix="distilbert.",
     settings=_distilbert_settings,
+    aliases={"hidden_size": "dim", "num_attention_heads": "n_heads", "num_hidden_layers": "n_layers"},
     only=_PLAIN,
     special_tokens=_BERT.special_tokens,
     body={part: name for part, name in _BERT.body.items() if part != "token_types"},
@@ -159,7 +170,13 @@ _GPT2 = Family(
     architecture="GPT2",
     prefix="transformer.",
     settings=_gpt2_settings,
-    only=_PLAIN,
+    aliases={
+        "hidden_size": "n_embd",
+        "max_position_embeddings": "n_positions",
+        "num_attention_heads": "n_head",
+        "num_hidden_layers": "n_layer",
+    },
+    only=_PLAIN | {"is_causal": True},
     special_tokens={"eos": "<|endoftext|>"},
     body={"words": "wte", "positions": "wpe", "norm": "ln_f"},
     blocks="h.",

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from jaxplain.errors import JaxplainError
+from jaxplain.places import local_path
 
 ADAPTER_FILE = "adapter_config.json"
 # Settings come before the vocabulary, so that a download cut short cannot pass for a whole tokenizer.
@@ -33,7 +34,7 @@ WEIGHT_FILES = (
 
 def locate(name: str | Path, revision: str | None = None, weights: bool = False) -> Path:
     """The folder that holds the checkpoint, downloaded if need be."""
-    folder = Path(name).expanduser()
+    folder = local_path(name)
     if folder.is_dir():
         return folder
     if folder.is_file():
@@ -45,6 +46,11 @@ def locate(name: str | Path, revision: str | None = None, weights: bool = False)
         if weights:
             snapshot.fetch_weights()
     return snapshot.folder
+
+
+def commit_of(name: str | Path, folder: Path) -> str | None:
+    """Of a checkpoint that `locate` found on the Hub."""
+    return None if folder == local_path(name) else folder.name
 
 
 def shards_of(path: Path) -> list[Path]:
@@ -63,14 +69,15 @@ class _Snapshot:
     def __init__(self, name: str, revision: str | None) -> None:
         from huggingface_hub import errors, hf_hub_download
 
-        self._name = name
+        self._name, self._first = name, "config.json"
         self._unreachable: Exception | None = None
         try:
-            first = hf_hub_download(name, "config.json", revision=revision)
+            first = hf_hub_download(name, self._first, revision=revision)
         except errors.EntryNotFoundError as error:
             if not _is_missing(error):
                 raise
-            first = hf_hub_download(name, ADAPTER_FILE, revision=revision)
+            self._first = ADAPTER_FILE
+            first = hf_hub_download(name, self._first, revision=revision)
         self.folder = Path(first).parent  # named by its commit
         for file in _SMALL_FILES:
             self._fetch(file)
@@ -82,13 +89,25 @@ class _Snapshot:
             _snapshot.cache_clear()  # so that the next call asks again
             raise error
 
+    @cached_property
+    def _answers(self) -> bool:
+        """Asked once, since for a file that is not cached the client would go on trying for minutes."""
+        from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+
+        url = hf_hub_url(self._name, self._first, revision=self.folder.name)
+        try:
+            get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        except Exception as error:  # of the client, or of whichever HTTP library it uses
+            self._unreachable = error
+        return not self._unreachable
+
     def _fetch(self, file: str) -> bool:
         """Whether the file is now in the folder. Once the Hub has not answered, only the cache counts."""
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
         commit = self.folder.name
         is_unknown = try_to_load_from_cache(self._name, file, revision=commit) is None
-        if is_unknown and not self._unreachable:
+        if is_unknown and self._answers and not self._unreachable:
             try:
                 hf_hub_download(self._name, file, revision=commit)
             except errors.EntryNotFoundError as error:

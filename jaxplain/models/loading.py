@@ -1,6 +1,5 @@
 """From a Hugging Face checkpoint to a model."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,24 +10,19 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxplain.errors import JaxplainError, check_choice, check_count
-from jaxplain.models.arithmetic import ACTIVATIONS
+from jaxplain.limits import MOST_LABELS
 from jaxplain.models.attention.mask import Reach
 from jaxplain.models.block import Block
 from jaxplain.models.config import Config, Precision, Task
+from jaxplain.models.config_file import PROBLEM_TYPES, read_config
 from jaxplain.models.families import BASE_MODELS, FAMILIES, Json
 from jaxplain.models.heads import LMHead, TaskHead
-from jaxplain.models.hub import corrupt, locate, read_json
+from jaxplain.models.hub import locate
 from jaxplain.models.parts import Part, block_parts, body_parts, head_parts
 from jaxplain.models.transformer import Transformer
 from jaxplain.models.vocabulary import describe_vocabulary
 from jaxplain.models.weights import read_tensors
 
-BASE_MODEL_KEY = "jaxplain_base_model"
-PROBLEM_TYPES: dict[str, Task] = {
-    "single_label_classification": "classification",
-    "multi_label_classification": "multi_label",
-    "regression": "regression",
-}
 INITIAL_DEVIATION = 0.02
 
 
@@ -56,6 +50,8 @@ def load_model(
         raise JaxplainError(
             "dtype 'float64' needs 64-bit JAX. Call jax.config.update('jax_enable_x64', True)."
         )
+    if dtype == "float64" and jax.default_backend() == "tpu":
+        raise JaxplainError("A TPU has no 64-bit floats. Use float32, or a CPU or GPU.")
     if task is not None:
         check_choice("task", task, get_args(Task))
     config, raw = read_config(name_or_folder, revision)
@@ -64,15 +60,22 @@ def load_model(
     config = replace(config, dtype=dtype, save_memory=bool(save_memory), **vocabulary)
     tensors = _with_prefix(read_tensors(folder), config)
 
-    if num_labels is not None or key is not None:
+    if is_fresh := num_labels is not None or key is not None:
         config = _with_fresh_task(config, raw, task, num_labels, label_names)
         tensors |= _fresh_head(config, tensors, jax.random.key(0) if key is None else key)
     else:
         config = _with_stored_task(config, raw, tensors, task, label_names)
+    if config.is_decoder and not config.reads_every_token:
+        # A fresh head gets the id that saving will write, so that it reads the same token afterwards.
+        pad = raw.get("pad_token_id")
+        pad = dict(config.special_ids).get("pad") if pad is None and is_fresh else pad
+        config = replace(config, readout_skips=pad)
     tied, family = raw.get("tie_word_embeddings", True), FAMILIES[config.family]
     if tied and (decoder := f"{family.language_model['decoder']}.weight") in tensors:
         # Tied weights are stored once, under either name.
-        tensors.setdefault(f"{family.prefix}{family.body['words']}.weight", tensors[decoder])
+        words = tensors.setdefault(f"{family.prefix}{family.body['words']}.weight", tensors[decoder])
+        # transformers leaves two different matrices untied.
+        tied = config.task != "language_model" or np.array_equal(words, tensors[decoder])
     groups = [body_parts(config), head_parts(config, tied)]
     groups += [block_parts(config, layer) for layer in range(config.layers)]
     _check_tensors(config, tensors, [part for group in groups for part in group.values()])
@@ -117,36 +120,6 @@ def find_lm_head(model: Transformer) -> LMHead:
     return head
 
 
-def read_config(name: str | Path, revision: str | None = None) -> tuple[Config, Json]:
-    path = locate(name, revision) / "config.json"
-    raw = read_json(path)
-    # The oldest BERT checkpoints do not name their family.
-    family = raw.get("model_type", "bert" if "type_vocab_size" in raw else None)
-    if family not in FAMILIES:
-        raise JaxplainError(f"{name} is of the family {family!r}. Choose a model of: {', '.join(FAMILIES)}.")
-    for option, expected in FAMILIES[family].only.items():
-        if (raw.get(option) or expected) != expected:
-            raise JaxplainError(
-                f"{name} sets {option}={raw[option]!r}, which jaxplain cannot reproduce. "
-                "Choose a checkpoint without it."
-            )
-    try:
-        settings = FAMILIES[family].settings(raw)
-    except KeyError as error:
-        raise corrupt(path, f"it has no {error}") from error
-    config = Config(
-        family=family,
-        name=str(name),
-        base_model=raw.get(BASE_MODEL_KEY),
-        checkpoint_config=json.dumps(raw),
-        **settings,
-    )
-    check_choice(f"activation in {name}:", config.activation, ACTIVATIONS)
-    if config.width % config.heads:
-        raise corrupt(path, f"{config.heads} heads do not divide the width {config.width}")
-    return config, raw
-
-
 def _with_prefix(tensors: dict[str, np.ndarray], config: Config) -> dict[str, np.ndarray]:
     """A bare body's names, as a checkpoint with a head would spell them."""
     family = FAMILIES[config.family]
@@ -174,7 +147,7 @@ def _with_fresh_task(
 
 
 def named_classes(count: int, labels: Sequence[str] | None) -> tuple[str, ...]:
-    check_count("num_labels", count)
+    check_count("num_labels", count, most=MOST_LABELS)
     names = tuple(f"LABEL_{index}" for index in range(count)) if labels is None else tuple(map(str, labels))
     if len(names) != count:
         raise JaxplainError(f"There are {len(names)} label names for {count} outputs. Give one name each.")
@@ -196,7 +169,7 @@ def _with_stored_task(
     config: Config, raw: Json, tensors: Mapping[str, Any], task: Task | None, labels: Sequence[str] | None
 ) -> Config:
     family = FAMILIES[config.family]
-    architecture = (raw.get("architectures") or [""])[0]
+    architecture = str((raw.get("architectures") or [""])[0])
     if architecture.endswith(("ForTokenClassification", "ForMultipleChoice", "DoubleHeadsModel")):
         raise JaxplainError(
             f"{config.name} is a {architecture}. Choose a model for sequence classification or question answering."

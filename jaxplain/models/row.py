@@ -92,6 +92,21 @@ class Row(NamedTuple):
         group_starts = jax.lax.cummax(jnp.where(jnp.append(True, differs), places, 0))
         return jnp.zeros_like(order).at[order].set(order[group_starts])
 
+    @property
+    def is_sound(self) -> Bool[Array, ""]:
+        """False if `read_batch` found a traced text invalid."""
+        if self.inputs_embeds is not None:
+            return ~(self.real & jnp.isnan(self.inputs_embeds).any(-1)).any()
+        return ~(self.real & (self.require("input_ids") < 0)).any()
+
+    def reading_before(self, skipped_id: int | None) -> "Row":
+        """With each readout at the text's last token of another id, as in `transformers`; or else its first."""
+        if skipped_id is None or self.input_ids is None:
+            return self
+        readable = self.membership & (self.input_ids != skipped_id)
+        last = jnp.where(readable, jnp.arange(self.width), -1).max(-1)
+        return self._replace(readout=jnp.maximum(last, self.membership.argmax(-1)).astype(jnp.int32))
+
     def indicator(self, places: Int[Array, " S"]) -> Bool[Array, " T"]:
         """True at one given place in each text."""
         return self.real & (self.per_token(places) == jnp.arange(self.width))

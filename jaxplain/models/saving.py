@@ -1,26 +1,30 @@
 """From a model to a Hugging Face folder."""
 
 import json
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from jaxplain.atomic import cannot_write, replacing
+from jaxplain.atomic import replacing
 from jaxplain.errors import JaxplainError
+from jaxplain.models.config_file import BASE_MODEL_KEY, PROBLEM_TYPES
 from jaxplain.models.families import FAMILIES
 from jaxplain.models.heads import CustomHead, LMHead
-from jaxplain.models.loading import BASE_MODEL_KEY, PROBLEM_TYPES
+from jaxplain.models.hub import ADAPTER_FILE
 from jaxplain.models.parts import block_parts, body_parts, head_parts
 from jaxplain.models.transformer import Transformer
+from jaxplain.places import as_place, cannot_write, writing_to
 
 
 def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -> None:
     """Write config.json and model.safetensors, and the tokenizer's files if one is given."""
     if isinstance(params.head, CustomHead):
         raise JaxplainError("The Hugging Face layout has no place for a custom head. Save it with Orbax.")
-    config, folder = params.config, Path(folder).expanduser()
+    config, folder = params.config, as_place(folder)
     tied = isinstance(params.head, LMHead) and params.head.decoder is None
     groups: list[Any] = [(vars(params), body_parts(config)), (vars(params.head), head_parts(config, tied))]
     groups += [(block.parts, block_parts(config, layer)) for layer, block in enumerate(params.blocks)]
@@ -28,16 +32,31 @@ def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -
     for modules, parts in groups:
         for name, part in parts.items():
             tensors |= part.tensors(modules[name])
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        if tokenizer is not None:
-            tokenizer.save_pretrained(folder)
+        if (folder / ADAPTER_FILE).exists():
+            raise JaxplainError(
+                f"{folder} holds an adapter, which would change this model. Choose another folder."
+            )
+    if tokenizer is not None:
+        _save_tokenizer(tokenizer, folder)
+    try:
         with replacing(folder / "model.safetensors") as scratch:
             save_file(tensors, scratch, metadata={"format": "pt"})
-    except (OSError, SafetensorError) as error:
-        raise cannot_write(folder, error if isinstance(error, OSError) else OSError(error)) from error
+    except SafetensorError as error:
+        raise cannot_write(folder, error) from error
     with replacing(folder / "config.json") as scratch:
         scratch.write_text(json.dumps(_checkpoint_config(params), indent=2, sort_keys=True) + "\n")
+
+
+def _save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="jaxplain-") as staged, writing_to(staged):
+        tokenizer.save_pretrained(staged)
+        for file in filter(Path.is_file, Path(staged).rglob("*")):
+            place = folder / file.relative_to(staged).as_posix()
+            place.parent.mkdir(exist_ok=True)
+            with replacing(place) as scratch:
+                shutil.copyfile(file, scratch)
 
 
 def _checkpoint_config(params: Transformer) -> dict[str, Any]:
@@ -58,6 +77,9 @@ def _checkpoint_config(params: Transformer) -> dict[str, Any]:
             raw["problem_type"] = {task: name for name, task in PROBLEM_TYPES.items()}[config.task]
     if config.base_model:
         raw[BASE_MODEL_KEY] = config.base_model
-    if "pad" in (special := dict(config.special_ids)) and raw.get("pad_token_id") is None:
-        raw["pad_token_id"] = special["pad"]
+    # In a decoder's classifier this id moves the readout, so there it must be the one that the model used.
+    has_readout = config.is_decoder and not config.reads_every_token
+    pad = config.readout_skips if has_readout else dict(config.special_ids).get("pad")
+    if pad is not None and raw.get("pad_token_id") is None:
+        raw["pad_token_id"] = pad
     return raw

@@ -1,6 +1,5 @@
 """One Transformer for every family, written for one row; `vmap` makes the batch."""
 
-import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -45,7 +44,7 @@ class Transformer(nnx.Module):
 
     def configured(self, **changes: Any) -> Self:
         """The same weights under a changed configuration."""
-        model = copy.copy(self)
+        model = jax.tree.map(lambda leaf: leaf, self)  # unlike a plain copy, it may be changed under jit
         model.config = replace(self.config, **changes)
         return model
 

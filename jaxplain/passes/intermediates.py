@@ -1,6 +1,5 @@
 """The model's insides, for a method of one's own."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -44,13 +43,17 @@ def intermediates(
     check_dense_fits(
         "intermediates", rows.width, len(rows.segments), bytes_a_pair, "a method such as gradsam"
     )
-    result = _intermediates(params, rows, read_target(target, rows, params.config) if gradients else None)
+    result = _intermediates(params, rows, read_target(target, rows, config) if gradients else None)
     return jax.tree.map(lambda x: x[0], result) if is_single(batch) else result
 
 
 @jax.jit
-@partial(jax.vmap, in_axes=(None, 0, 0))
-def _intermediates(model: Transformer, row: Row, target: Target | None) -> Intermediates:
+def _intermediates(model: Transformer, rows: Row, target: Target | None) -> Intermediates:
+    indices = target and target.index
+    return jax.vmap(lambda row, index: _of_row(model, row, target and target.for_row(index)))(rows, indices)
+
+
+def _of_row(model: Transformer, row: Row, target: Target | None) -> Intermediates:
     def stacked(tensors: Tensors | Gradients, *passes: Gradients) -> tuple[Array, Array]:
         """Attention and hidden states, or with a pass their gradients."""
         maps = (

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxplain.models.row import Row
@@ -16,13 +17,17 @@ Unit = Literal["token", "word"]
 def without(model: Transformer, row: Row, removed: Bool[Array, "*K T"], removal: Removal) -> Row:
     """The row with some tokens removed. The others stay where they are in it. What changes gains the axis K."""
     if removal == "delete":
-        return _deleted(model, row, removed)
-    row = _overwritten(model, row, removed, "pad" if removal == "pad" else "mask")
-    return row._replace(key_mask=row.key_mask & ~removed) if removal == "hide" else row
+        row = _deleted(model, row, removed)
+    else:
+        row = overwritten(model, row, removed, model.config.special_id("pad" if removal == "pad" else "mask"))
+    if removal == "hide":
+        row = row._replace(key_mask=row.key_mask & ~removed)
+    # On the host, the engine finds the readout when it runs the changed text.
+    return row if namespace(removed, *row) is np else row.reading_before(model.config.readout_skips)
 
 
-def _overwritten(model: Transformer, row: Row, where: Bool[Array, "*K T"], role: str) -> Row:
-    xp, token_id = namespace(where, *row), model.config.special_id(role)
+def overwritten(model: Transformer, row: Row, where: Bool[Array, "*K T"], token_id: int) -> Row:
+    xp = namespace(where, *row)
     if row.inputs_embeds is not None:
         row = row._replace(inputs_embeds=xp.where(where[..., None], model.words(token_id), row.inputs_embeds))
     return row if row.input_ids is None else row._replace(input_ids=xp.where(where, token_id, row.input_ids))
@@ -37,7 +42,7 @@ def _deleted(model: Transformer, row: Row, removed: Bool[Array, "*K T"]) -> Row:
     if "pad" in dict(model.config.special_ids) or model.config.is_decoder:
         # A model needs a token to read, so a text with nothing left is one pad token.
         lone = (member & ~(member & kept[..., None, :]).any(-1, keepdims=True)).any(-2) & (row.positions == 0)
-        row, kept = _overwritten(model, row, lone, "pad"), kept | lone
+        row, kept = overwritten(model, row, lone, model.config.special_id("pad")), kept | lone
     counts = xp.cumsum(member & kept[..., None, :], -1)
     readout = (counts if model.config.is_decoder else counts > 0).argmax(-1)
     return row._replace(
@@ -45,6 +50,13 @@ def _deleted(model: Transformer, row: Row, removed: Bool[Array, "*K T"]) -> Row:
         positions=xp.where(kept, counts[..., xp.maximum(row.segments, 0), places] - 1, 0).astype(xp.int32),
         readout=readout.astype(xp.int32),
     )
+
+
+def first_pieces(row: Row) -> Bool[Array, " T"]:
+    """False on a word's later pieces."""
+    xp, words = namespace(*row), row.require("word_ids")
+    continues = (xp.diff(words, prepend=-1) == 0) & (xp.diff(row.segments, prepend=-1) == 0)
+    return ~continues | (words < 0)
 
 
 @dataclass(frozen=True)

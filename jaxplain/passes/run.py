@@ -18,7 +18,7 @@ from jaxplain.passes.attention_maps import AttentionMaps
 from jaxplain.passes.forward import Forward, Gradients, Tensors
 from jaxplain.passes.gradient import GradientRules
 from jaxplain.passes.memory import check_dense_fits
-from jaxplain.passes.target import Objective, Target, class_log_odds, from_log_odds, log_odds_of
+from jaxplain.passes.target import Scalar, Target, class_log_odds, from_log_odds, log_odds_of
 
 Input = Literal["embedding_output", "word_embedding"]
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Run:
     def tensors(self) -> Tensors:
         return self.forward().tensors
 
-    def gradients(self, rules: GradientRules | None = None, objective: Objective = "logit") -> Gradients:
+    def gradients(self, rules: GradientRules | None = None, objective: Scalar = "logit") -> Gradients:
         """The gradient of the explained scalar, as `rules` pass it back."""
         forward = self.forward(rules)
         return self._once(
@@ -79,7 +79,7 @@ class Run:
         size = jnp.dtype(self.config.float_type).itemsize
         check_dense_fits(what, self.row.width, self.rows, size * floats_a_pair, instead)
 
-    def seed(self, logits: Float[Array, "T_or_S C"], objective: Objective = "logit") -> Array:
+    def seed(self, logits: Float[Array, "T_or_S C"], objective: Scalar = "logit") -> Array:
         """The gradient of the explained scalar by the logits; one-hot for a class's logit."""
         return jax.grad(lambda logits: self.explained(logits, objective).sum())(logits)
 
@@ -99,12 +99,10 @@ class Run:
             raise JaxplainError("This needs a class as its target, not a function. Give a class index.")
         return self.target.index
 
-    def explained(self, logits: Float[Array, "T_or_S C"], objective: Objective = "logit") -> Array:
+    def explained(self, logits: Float[Array, "T_or_S C"], objective: Scalar = "logit") -> Array:
         """The scalar y of each text, as [S]; 0 where the row has no text."""
         if objective == "logit" and self.target.function is not None:
             y = jax.vmap(self.target.function)(logits)
-            if y.ndim != 1:
-                raise JaxplainError(f"The target function gives shape {y.shape[1:]}. It must give a scalar.")
         elif self.config.answers_questions:
             members = self.row.membership
             rivals = None if objective == "logit" else members
@@ -125,7 +123,7 @@ class Run:
         self,
         x: Float[Array, "T D"],
         wrt: Input,
-        objective: Objective = "logit",
+        objective: Scalar = "logit",
         rules: Rules | None = None,
         taps: Taps | None = None,
     ) -> Float[Array, " S"]:
@@ -135,7 +133,7 @@ class Run:
         return self.explained(self.model.from_hidden(hidden, self.row, rules, taps or Taps()), objective)
 
     def gradient_at(
-        self, x: Float[Array, "T D"], wrt: Input, objective: Objective = "logit", rules: Rules | None = None
+        self, x: Float[Array, "T D"], wrt: Input, objective: Scalar = "logit", rules: Rules | None = None
     ) -> Float[Array, "T D"]:
         return jax.grad(lambda x: self.output_at(x, wrt, objective, rules or self.rules).sum())(x)
 

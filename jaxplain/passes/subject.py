@@ -70,6 +70,18 @@ def answered(asking: Asking[T], answer: Callable[[Request], Array]) -> T:
         return finished.value
 
 
+def with_finiteness(asking: Asking[T]) -> Asking[tuple[T, Bool[Array, ""]]]:
+    """Its result, and whether all logits were finite. An argmax or a sort of NaN looks like any other."""
+    finite, logits = True, None
+    while True:
+        try:
+            request = asking.send(logits)
+        except StopIteration as finished:
+            return finished.value, finite
+        logits = yield request
+        finite &= namespace(logits).isfinite(logits).all()
+
+
 def forward_passes(model: Transformer, request: Request, at_once: int) -> Float[Array, "K C"]:
     row, removed, removal = request
     return map_over(lambda i: model(without(model, row, removed[i], removal))[0], len(removed), at_once)

@@ -1,7 +1,6 @@
 """What is explained: a class, a span, or a function of the logits."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import jax
@@ -13,10 +12,11 @@ from jaxplain.errors import JaxplainError, check_count
 from jaxplain.models.batch import as_array, is_traced
 from jaxplain.models.config import Config
 from jaxplain.models.row import Row
+from jaxplain.passes.target_function import LogitFunction, as_it_is_now
 
-LogitFunction = Callable[[Float[Array, " C"]], Float[Array, ""]]
 TargetLike = int | Int[Array | np.ndarray, "..."] | list[Any] | tuple[int, ...] | LogitFunction | None
 Objective = Literal["logit", "probability", "loss"]
+Scalar = Objective | Literal["log_odds"]
 LONGEST_ANSWER = 30  # tokens
 
 
@@ -44,8 +44,11 @@ class Target:
     """With neither an index nor a function, the model's own prediction."""
 
     index: Int[Array, "*rows S"] | Int[Array, "*rows S 2"] | None = None  # classes, or places in the row
-    function: LogitFunction | None = field(default=None, metadata={"static": True})
+    function: LogitFunction | None = None  # from `as_it_is_now`, and shared by all rows
     best_span: bool = field(default=False, metadata={"static": True})  # predict a valid answer
+
+    def for_row(self, index: Int[Array, " S"] | Int[Array, "S 2"] | None) -> "Target":
+        return replace(self, index=index)
 
     def resolved(self, logits: Float[Array, "T_or_S C"], row: Row, config: Config) -> "Target":
         if self.index is not None or self.function is not None:
@@ -97,9 +100,9 @@ def class_log_odds(logits: Float[Array, "S C"], classes: Int[Array, " S"], confi
     return log_odds_of(logits, chosen, jnp.ones_like(chosen) if compete else None)
 
 
-def from_log_odds(log_odds: Array, objective: Objective, config: Config) -> Array:
-    if config.task == "regression":
-        return log_odds  # here it is the raw output, and there is no probability
+def from_log_odds(log_odds: Array, objective: Scalar, config: Config) -> Array:
+    if objective == "log_odds" or config.task == "regression":
+        return log_odds  # in regression it is the raw output, and there is no probability
     log_probability = jax.nn.log_sigmoid(log_odds)
     return -log_probability if objective == "loss" else jnp.exp(log_probability)
 
@@ -115,7 +118,7 @@ def read_target(target: TargetLike, rows: Row, config: Config) -> Target:
             raise JaxplainError(
                 "Question answering takes no function as target. Give [start, end] positions."
             )
-        return Target(function=target)
+        return Target(function=as_it_is_now(target, config))
     index = as_array("target", target)
     one = (2,) if spans else ()
     if not jnp.issubdtype(index.dtype, jnp.integer) or index.shape not in (one, (count, *one)):

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxplain.errors import JaxplainError, warn
 from jaxplain.models.config import Config
-from jaxplain.passes.target import LogitFunction
+from jaxplain.passes.target_function import LogitFunction, as_it_is_now
 from jaxplain.records import Span
 from jaxplain.runtime.labels import class_index, class_names, map_labels
 from jaxplain.text.encoding import check_text
@@ -88,6 +88,7 @@ class Corpus:
             raise JaxplainError(
                 "Question answering takes no function as target. Give [start, end] positions."
             )
+        self.traced = self.function and as_it_is_now(self.function, config)
         self._shared_target = None
         self._explains_gold = isinstance(target, str) and target == "gold" and "gold" not in config.labels
         if self._explains_gold:

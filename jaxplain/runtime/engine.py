@@ -58,7 +58,10 @@ def _run_batches(
     def on_one_device(model: Transformer, rows: Row, values: Any, arguments: Any, count: Any) -> PyTree:
         @jax.jit
         def batch(model: Transformer, inputs: Any, arguments: Any) -> PyTree:
-            return over_rows(lambda row, own: step(model, row, own, arguments, at_once), *inputs)
+            skipped = model.config.readout_skips
+            return over_rows(
+                lambda row, own: step(model, row.reading_before(skipped), own, arguments, at_once), *inputs
+            )
 
         def inputs(index: Any) -> Any:
             return jax.tree.map(lambda x: x[index], (rows, values))

@@ -15,6 +15,7 @@ from jaxplain.methods.registry import Call
 from jaxplain.metrics.registry import Measure
 from jaxplain.models.config import Config
 from jaxplain.models.transformer import weights_of
+from jaxplain.passes.target_function import LogitFunction
 
 
 def digest(values: Iterable[Any]) -> str:
@@ -45,7 +46,17 @@ def chosen_fields(record: Any) -> dict[str, Any]:
 
 def describe_config(config: Config) -> dict[str, Any]:
     """What shapes a model's results, which its name and origin do not."""
-    return chosen_fields(replace(config, name="", base_model=None, checkpoint_config="{}", save_memory=False))
+    plain = replace(
+        config, name="", revision=None, base_model=None, checkpoint_config="{}", save_memory=False
+    )
+    # Runs of format 1 must keep their fingerprint, so `readout_skips` counts with the tokenizer's settings.
+    return chosen_fields(replace(plain, readout_skips=None))
+
+
+def describe_function(function: LogitFunction, config: Config) -> list[str]:
+    """Its values at a few points, which show the variables that it reads where its code does not."""
+    points = np.random.RandomState(0).standard_normal((4, len(config.labels))).astype(config.float_type)
+    return [f"{float(function(point)):.3g}" for point in points]
 
 
 def _is_ours(definition: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxplain.errors import JaxplainError, warn
 from jaxplain.methods.head_mask import HeadMask
@@ -23,15 +23,16 @@ from jaxplain.text.encoding import Encoded, TextEncoder, length
 RELATIONS = ("nsubj", "obj", "amod", "advmod")
 
 
-def _strongest_keys(model: Transformer, row: Row, *_: Any) -> tuple[Int[Array, "L H T"], None]:
-    """For each query, the offset of the key that it attends to most."""
+def _strongest_keys(model: Transformer, row: Row, *_: Any) -> tuple[Int[Array, "L H T"], Bool[Array, " S"]]:
+    """For each query, the offset of the key that it attends to most; and whether each text's states are finite."""
     forward = Forward(model, row, GradientRules(model.config))
     blocks = [forward.attention(layer, row.readout) for layer in range(model.config.layers)]
 
     def of_query(query: Int[Array, ""]) -> Int[Array, "L H"]:
         return jnp.stack([maps.row(query).argmax(-1) for maps in blocks]) - query
 
-    return jnp.moveaxis(map_over(of_query, row.width, QUERIES_AT_ONCE), 0, -1), None
+    is_finite = row.per_text(~jnp.isfinite(forward.tensors.hidden[-1]).all(-1)) == 0
+    return jnp.moveaxis(map_over(of_query, row.width, QUERIES_AT_ONCE), 0, -1), is_finite
 
 
 class HeadCounts:
@@ -58,9 +59,11 @@ class HeadCounts:
             tokens = [
                 text.tokens | {"key_mask": text.tokens["input_ids"] != separator} for _, text in fitting
             ]
-            for (parse, text), (offsets, _) in zip(
+            for (parse, text), (offsets, is_finite) in zip(
                 fitting, self._engine.run(_strongest_keys, tokens), strict=True
             ):
+                if not is_finite:
+                    raise JaxplainError("The model's states are not finite. Check its weights.")
                 self._add(parse, text, offsets)
         if too_long:
             warn(

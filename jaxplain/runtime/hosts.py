@@ -9,6 +9,13 @@ from jax.experimental import multihost_utils
 
 from jaxplain.errors import JaxplainError
 
+_PIECE_BYTES = 1 << 20  # from each host at a time, since every device holds a piece of every host
+
+
+def _exchange(piece: bytes, width: int) -> list[bytes]:
+    rows = multihost_utils.process_allgather(np.frombuffer(piece.ljust(width, b"\0"), np.uint8))
+    return [row.tobytes() for row in rows]
+
 
 class HostLostError(JaxplainError):
     """After this, the process must exit without waiting for the others."""
@@ -27,17 +34,17 @@ class Hosts:
         """Every host's JSON value, on every host."""
         if self.count == 1:
             return [value]
-        own = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        own = json.dumps(value).encode()
         try:
-            sizes = multihost_utils.process_allgather(np.int32(len(own)))
+            sizes = [int.from_bytes(row) for row in _exchange(len(own).to_bytes(8), 8)]
             # A power of two, so that few shapes are compiled.
-            width = 1 << int(sizes.max()).bit_length()
-            everyone = multihost_utils.process_allgather(np.pad(own, (0, width - len(own))))
+            width = min(1 << max(sizes).bit_length(), _PIECE_BYTES)
+            pieces = [_exchange(own[start : start + width], width) for start in range(0, max(sizes), width)]
         except (jax.errors.JaxRuntimeError, ValueError) as error:
             raise HostLostError(
                 "Another host has stopped or cannot be reached. Start all hosts again with --resume."
             ) from error
-        return [json.loads(row[:size].tobytes()) for row, size in zip(everyone, sizes, strict=True)]
+        return [json.loads(b"".join(row)[:size]) for size, *row in zip(sizes, *pieces, strict=True)]
 
     def together(self, action: Any) -> list[Any]:
         """`action()` on every host. If it is refused on one, it is refused on all, so none is left waiting."""

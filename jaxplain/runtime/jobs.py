@@ -1,7 +1,7 @@
 """A corpus, a chunk at a time: shared among hosts, saved as it goes, with a progress bar."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from jaxplain.atomic import owning
 from jaxplain.errors import JaxplainError
+from jaxplain.places import as_place
 from jaxplain.runtime.hosts import Hosts
 from jaxplain.runtime.journal import Journal
 
@@ -33,8 +35,13 @@ class Job:
 
     def run(self, items: Iterable[Item], work: Callable[[list[Item]], list[Any]]) -> Iterator[list[Any]]:
         """The results of each chunk, one an item, in order, on every host."""
-        hosts, remaining, done = self.hosts, iter(items), 0
-        journal = self._open()
+        with ExitStack() as held:
+            yield from self._run(iter(items), work, self._open(held))
+
+    def _run(
+        self, remaining: Iterator[Item], work: Callable[[list[Item]], list[Any]], journal: Journal | None
+    ) -> Iterator[list[Any]]:
+        hosts, done = self.hosts, 0
         while self.resume and (saved := hosts.together(partial(_saved, journal, done))[0]):
             done += sum(1 for _ in islice(remaining, len(saved)))
             yield saved
@@ -46,7 +53,7 @@ class Job:
             done += len(chunk)
             yield results
 
-    def _open(self) -> Journal | None:
+    def _open(self, held: ExitStack) -> Journal | None:
         """Only the first host keeps a journal, so the hosts need no shared disk."""
         if self.resume and self.checkpoint is None:
             raise JaxplainError("There is nowhere to resume from. Name --output (checkpoint in Python).")
@@ -58,10 +65,14 @@ class Job:
                 f"The hosts differ in their {different[0]}. Run one command on the same files."
             )
         opened: list[Journal] = []
-        checkpoint = self.checkpoint if self.hosts.index == 0 else None
-        self.hosts.together(
-            lambda: opened.append(Journal(checkpoint, first, self.resume)) if checkpoint else None
-        )
+
+        def open_journal() -> None:
+            if self.checkpoint and self.hosts.index == 0:
+                folder = as_place(self.checkpoint)
+                held.enter_context(owning(folder, is_folder=True))
+                opened.append(Journal(folder, first, self.resume))
+
+        self.hosts.together(open_journal)
         return opened[0] if opened else None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxplain.errors import JaxplainError
 from jaxplain.methods.registry import Call
 from jaxplain.passes.arrays import probabilities
-from jaxplain.passes.target import LogitFunction
+from jaxplain.passes.target_function import LogitFunction
 from jaxplain.records import ExplanationRecord
 from jaxplain.runtime.corpus import Item
 from jaxplain.runtime.engine import Engine
@@ -21,6 +21,8 @@ from jaxplain.text.words import trimmed
 Long = Literal["cut", "window"]
 # A completeness error is large past this share of the change in the output, and past this absolute size.
 _LARGE_SHARE, _LARGE_ERROR = 0.05, 0.01
+_NOT_FINITE = "the model's output is not finite"
+NOT_FINITE_NOTE = f"A text is left out because {_NOT_FINITE}. Check the weights, or use float32."
 
 
 class Pipeline:
@@ -84,8 +86,9 @@ class Pipeline:
             )
             if isinstance(text, str):
                 record.skipped = text
+            elif not np.isfinite((result := next(results)).logits).all():
+                record.skipped, record.notes = _NOT_FINITE, notes_on(result)
             else:
-                result = next(results)
                 self._add_prediction(record, text, result)
                 if function is None:
                     self._add_target(
@@ -147,6 +150,8 @@ def targets_of(items: Sequence[Item]) -> Targets:
 
 
 def notes_on(result: Scored) -> list[str]:
+    if not np.isfinite(result.logits).all():
+        return [NOT_FINITE_NOTE]
     notes = []
     for key, report in result.reports.items():
         if report.get("dead"):
@@ -154,12 +159,19 @@ def notes_on(result: Scored) -> list[str]:
                 f"{key}: all relevance is zero (the dead case), since no input of the head supports this output. "
                 "Use a gradient method."
             )
-        if report.get("completeness_error", 0) > max(_LARGE_SHARE * report.get("change", 0), _LARGE_ERROR):
+        if report.get("completeness_error", 0) > max(
+            _LARGE_SHARE * abs(report.get("change", 0)), _LARGE_ERROR
+        ):
+            remedy = "Scores merged from windows do not sum to it." if "windows" in report else "Raise steps."
+            notes.append(f"{key}: the completeness error is over 5% of the change in the output. {remedy}")
+        if report.get("rounding"):
             notes.append(
-                f"{key}: the completeness error is over 5% of the change in the output. Raise steps."
+                f"{key}: the scores are mostly rounding error, since LayerNorm ignores the scale of this layer's "
+                "states. Choose an earlier layer."
             )
-    return notes + [
-        f"{key}: some scores are not finite. Check the model's weights, or use float32."
-        for key, scores in result.scores.items()
-        if not np.isfinite(scores).all()
-    ]
+    for key, scores in result.scores.items():
+        if not np.isfinite(scores).all():
+            notes.append(f"{key}: some scores are not finite. Check the model's weights, or use float32.")
+        elif not scores.any() and not result.reports.get(key, {}).get("dead"):
+            notes.append(f"{key}: all scores are zero, so they rank nothing. Try another method or target.")
+    return notes

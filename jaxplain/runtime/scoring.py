@@ -13,7 +13,8 @@ from jaxplain.methods.registry import Call
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.subject import Subject
-from jaxplain.passes.target import LogitFunction, Target
+from jaxplain.passes.target import Target
+from jaxplain.passes.target_function import LogitFunction
 from jaxplain.runtime.engine import Engine
 from jaxplain.runtime.oracle import Oracle, alone
 from jaxplain.runtime.packing import one_a_row
@@ -116,11 +117,12 @@ def _logits_step(model: Transformer, row: Row, *_: Any) -> tuple[None, Array]:
 
 def classifier_logits(engine: Engine, texts: Sequence[Tokens]) -> Float[np.ndarray, "texts C"]:
     """A hidden token affects nothing unless the head reads it, so it is dropped; the rest keep their positions."""
-    readout, visible = -1 if engine.model.config.is_decoder else 0, []
+    config, visible = engine.model.config, []
     for text in texts:
         needed = {name: text[name] for name in ("input_ids", "token_type_ids")}
         if "key_mask" in text and not (kept := text["key_mask"].astype(bool)).all():
-            kept[readout] = True
+            readable = np.flatnonzero(text["input_ids"] != config.readout_skips)
+            kept[readable[-1] if config.is_decoder and readable.size else 0] = True
             needed = take(needed | {"key_mask": text["key_mask"], "positions": np.arange(len(kept))}, kept)
         visible.append(needed)
     return np.array([logits for _, logits in engine.run(_logits_step, visible)])

@@ -116,4 +116,11 @@ def _merged(size: int, windows: Sequence[Window], parts: Sequence[Scored]) -> Sc
         for key, own in first.reports.items()
     }
     scores = {key: by_token([part.scores[key] for part in parts]) for key in first.scores}
+    for key, report in reports.items():
+        if len(parts) > 1 and "sums_to" in report:
+            # Logits are averaged over all windows, and a score only over those that hold its token.
+            report |= {
+                "completeness_error": abs(float(scores[key].sum()) - report["sums_to"]),
+                "windows": len(parts),
+            }
     return Scored(logits, prediction, scores, reports)

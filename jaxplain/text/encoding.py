@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,12 +12,14 @@ import tokenizers
 from jaxtyping import Bool, Int
 
 from jaxplain.errors import JaxplainError, check_count, warn
+from jaxplain.limits import MOST_TOKENS
 from jaxplain.records import Span
-from jaxplain.text.tokenizer import Tokenizer
+from jaxplain.text.tokenizer import Tokenizer, longest_length, without_offsets
 from jaxplain.text.words import group_words
 
 Tokens = dict[str, Int[np.ndarray, " N"]]  # one unpadded text, under the names that a batch uses
 LONGEST_TEXT = 10_000_000  # characters
+_UNSET_LENGTH = int(1e30)  # the `model_max_length` of a tokenizer that has none
 _PADDING = {"word_ids": -1, "sequence_ids": -1, "special_tokens_mask": 1}
 
 
@@ -34,6 +36,7 @@ class Encoded:
     tokens: Tokens
     offsets: Int[np.ndarray, "N 2"]
     word_spans: list[Span]
+    keeps_end: bool = False  # when it is cut
     truncated: bool = False
 
     def covering(self, spans: Iterable[Span], sequence: int) -> Bool[np.ndarray, " N"]:
@@ -44,7 +47,7 @@ class Encoded:
         return covered & (self.tokens["sequence_ids"] == sequence)
 
     def cut(self, max_length: int, only_shorter: bool = False) -> "Encoded":
-        """Cut from the end, the longer text of a pair first. `only_shorter` leaves that longer one whole."""
+        """Cut the longer text of a pair first. `only_shorter` leaves that longer one whole."""
         sequences = self.tokens["sequence_ids"]
         if len(sequences) <= max_length:
             return self
@@ -60,7 +63,8 @@ class Encoded:
             counts[1 - shorter] = room - counts[shorter]
         kept = sequences < 0
         for sequence, count in enumerate(counts):
-            kept[np.flatnonzero(sequences == sequence)[:count]] = True
+            places = np.flatnonzero(sequences == sequence)
+            kept[(places[::-1] if self.keeps_end else places)[:count]] = True
         tokens, offsets = take(self.tokens, kept), self.offsets[kept]
         in_word = tokens["word_ids"] >= 0
         words, tokens["word_ids"][in_word] = np.unique(tokens["word_ids"][in_word], return_inverse=True)
@@ -68,18 +72,49 @@ class Encoded:
         return replace(self, tokens=tokens, offsets=offsets, word_spans=spans, truncated=not kept.all())
 
 
+class Settings(NamedTuple):
+    """What a `transformers` tokenizer does around its backend. The defaults are how runs of format 1 began."""
+
+    keeps_end: bool = False
+    feeds_token_types: bool = True
+    markers: tuple[str, ...] = ()  # special tokens that a text may hold, such as [MASK] or an entity's [E1]
+    splits_markers: bool = False
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer) -> "Settings":
+        # In a text, a token that frames or pads would change what the model takes the input to be.
+        framing = {getattr(tokenizer, f"{role}_token") for role in ("cls", "sep", "bos", "eos", "pad")}
+        special = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        return cls(
+            keeps_end=tokenizer.truncation_side == "left",
+            feeds_token_types="token_type_ids" in tokenizer.model_input_names,
+            markers=tuple(sorted(special - framing)),
+            splits_markers=bool(tokenizer.split_special_tokens),
+        )
+
+
+def _described(tokenizer: Tokenizer, as_text: set[str]) -> dict[str, Any]:
+    description = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+    if description["model"]["type"] == "Unigram":
+        # SentencePiece lists control tokens among its pieces, so it could still choose them.
+        for piece in description["model"]["vocab"][:4] + description["model"]["vocab"][-1:]:
+            piece[1] = -1e4 if piece[0] in as_text else piece[1]
+    return description
+
+
 class TextEncoder:
     """A private copy of a tokenizer that never cuts or pads, and reads `[SEP]` in a text as text."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        description = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
-        if description["model"]["type"] == "Unigram":
-            # SentencePiece lists control tokens among its pieces, so it could still choose them.
-            for piece in description["model"]["vocab"][:4] + description["model"]["vocab"][-1:]:
-                piece[1] = -1e4 if piece[0] in tokenizer.all_special_tokens else piece[1]
-        serialised = json.dumps(description)
-        self.fingerprint = hashlib.sha256(serialised.encode()).hexdigest()
-        self._backend = tokenizers.Tokenizer.from_str(serialised)
+    def __init__(self, tokenizer: Tokenizer, settings: Settings) -> None:
+        self.settings = settings
+        special = set(tokenizer.all_special_tokens)
+        # Saved runs know a tokenizer by this, and its settings by a fingerprint of their own.
+        self.fingerprint = hashlib.sha256(json.dumps(_described(tokenizer, special)).encode()).hexdigest()
+        description = _described(tokenizer, special - set(settings.markers))
+        for token in description["added_tokens"]:
+            # The backend reads what is still marked special as text.
+            token["special"] &= settings.splits_markers or token["content"] not in settings.markers
+        self._backend = tokenizers.Tokenizer.from_str(json.dumps(description))
         self._backend.encode_special_tokens = True
         self._frames = {1: self._frame("a"), 2: self._frame("a", "a")}
         self.size = len(tokenizer)
@@ -90,7 +125,9 @@ class TextEncoder:
         frame: list[tuple[int, int, int]] = []
         for sequence, index, kind in zip(sample.sequence_ids, sample.ids, sample.type_ids, strict=True):
             if sequence is None or not frame or frame[-1][0] != sequence:
-                frame.append((-1 if sequence is None else sequence, index, kind))
+                frame.append(
+                    (-1 if sequence is None else sequence, index, kind * self.settings.feeds_token_types)
+                )
         return frame
 
     def spell(self, ids: Iterable[int]) -> list[str]:
@@ -123,7 +160,7 @@ class TextEncoder:
         columns = np.array(table, np.int32).reshape(-1, 6).T
         tokens = dict(zip(("input_ids", "token_type_ids", "sequence_ids", "word_ids"), columns, strict=False))
         tokens["special_tokens_mask"] = (tokens["sequence_ids"] < 0).astype(np.int32)
-        return Encoded(tokens, columns[4:].T, spans)
+        return Encoded(tokens, columns[4:].T, spans, self.settings.keeps_end)
 
 
 _ENCODERS: WeakKeyDictionary[Any, TextEncoder] = WeakKeyDictionary()
@@ -131,11 +168,10 @@ _ENCODERS: WeakKeyDictionary[Any, TextEncoder] = WeakKeyDictionary()
 
 def encoder_for(tokenizer: Tokenizer) -> TextEncoder:
     if not hasattr(tokenizer, "backend_tokenizer"):
-        raise JaxplainError(
-            f"A {type(tokenizer).__name__} is no fast tokenizer. Use jaxplain.load_tokenizer."
-        )
-    if tokenizer not in _ENCODERS or _ENCODERS[tokenizer].size != len(tokenizer):
-        _ENCODERS[tokenizer] = TextEncoder(tokenizer)
+        raise without_offsets(type(tokenizer))
+    known, settings = _ENCODERS.get(tokenizer), Settings.of(tokenizer)
+    if known is None or (known.size, known.settings) != (len(tokenizer), settings):
+        _ENCODERS[tokenizer] = TextEncoder(tokenizer, settings)
     return _ENCODERS[tokenizer]
 
 
@@ -174,18 +210,19 @@ def encode(
 ) -> dict[str, Int[np.ndarray, "B T"]]:
     """A padded batch with `special_tokens_mask`, `word_ids` and `sequence_ids`.
 
-    A text past `max_length`, or past the model's limit, is cut with a warning. `pad_to` fixes the width.
+    A text past `max_length`, or else the tokenizer's limit, is cut with a warning. `pad_to` fixes the width.
     """
     firsts, seconds = _listed(texts, "Text"), None if pairs is None else _listed(pairs, "Pair")
     if not firsts:
         raise JaxplainError("There are no texts to encode. Give at least one.")
     if seconds is not None and len(seconds) != len(firsts):
         raise JaxplainError(f"There are {len(firsts)} texts and {len(seconds)} pairs. Give one pair a text.")
-    for name, count in (("max_length", max_length), ("pad_to", pad_to)):
-        if count is not None:
-            check_count(name, count)
+    if max_length is not None:
+        check_count("max_length", max_length, most=_UNSET_LENGTH)
+    if pad_to is not None:
+        check_count("pad_to", pad_to, most=MOST_TOKENS)
     whole = encoder_for(tokenizer)(firsts, seconds or [None] * len(firsts))
-    limit = int(min(max_length or tokenizer.model_max_length, tokenizer.model_max_length))
+    limit = int(min(max_length or tokenizer.model_max_length, longest_length(tokenizer)))
     encoded = [text.cut(limit) for text in whole]
     if cut := sum(text.truncated for text in encoded):
         warn(f"{cut} of {len(encoded)} texts had more than {limit} tokens and were cut.")

@@ -2,39 +2,56 @@
 
 import re
 import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from jaxplain.atomic import cannot_write
+from jaxplain.atomic import replacing
 from jaxplain.errors import warn
-from jaxplain.runtime.journal import check_same_run, start_run
+from jaxplain.places import cannot_write, is_url
+from jaxplain.runtime.journal import check_same_run, check_still_ours, end_run, start_run
+
+_ARCHIVE = "state.zip"
 
 
 class Checkpoints:
+    """For a URL, Orbax works in a local folder, of which each save sends one archive."""
+
     def __init__(self, folder: Path, identity: Mapping[str, str], resume: bool) -> None:
-        self._folder = folder.resolve()
+        self._folder, self._identity = folder, identity
+        self._staging = tempfile.TemporaryDirectory(prefix="jaxplain-") if is_url(folder) else None
+        self._local = Path(self._staging.name) if self._staging else folder.resolve()
         if not check_same_run(folder, identity, resume):
-            if any(folder.glob("[0-9]*")):
+            if any(folder.glob("[0-9]*")) or (folder / _ARCHIVE).exists():
                 warn(
                     f"Starting again, without the unfinished run in {folder}. --resume would have continued it."
                 )
             self.remove()
             start_run(folder, identity)
+        elif self._staging and (folder / _ARCHIVE).exists():
+            with (folder / _ARCHIVE).open("rb") as file, ZipFile(file) as archive:
+                archive.extractall(self._local)
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
         )
-        self._manager = ocp.CheckpointManager(self._folder, options=options)
+        self._manager = ocp.CheckpointManager(self._local, options=options)
 
     def save(self, step: int, state: Any) -> None:
+        check_still_ours(self._folder, self._identity)
         try:
             self._manager.save(step, args=ocp.args.StandardSave(_by_path(state)))
         except (OSError, ValueError) as error:
-            raise cannot_write(self._folder, OSError(" ".join(str(error).split())[:200])) from error
+            raise cannot_write(self._local, error) from error
+        if self._staging:
+            with replacing(self._folder / _ARCHIVE) as scratch, ZipFile(scratch, "w") as archive:
+                for path in (self._local / str(step)).rglob("*"):
+                    archive.write(path, path.relative_to(self._local))
 
     def restore(self, state: Any) -> tuple[int, Any]:
         """The last saved step and its state; or 0 and `state` itself."""
@@ -45,7 +62,11 @@ class Checkpoints:
         return step, jax.tree.unflatten(jax.tree.structure(state), [saved[path] for path in like])
 
     def remove(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._staging:
+            (self._folder / _ARCHIVE).unlink(missing_ok=True)
+            end_run(self._folder)
+        else:
+            shutil.rmtree(self._local, ignore_errors=True)
 
 
 def _by_path(state: Any) -> dict[str, np.ndarray]:
@@ -54,6 +75,6 @@ def _by_path(state: Any) -> dict[str, np.ndarray]:
 
 
 def _stored_name(path: jax.tree_util.KeyPath) -> str:
-    """Format 1 names a weight by its block and its part, without the module in between."""
+    """The format names a weight by its block and its part, without the module in between."""
     name = jax.tree_util.keystr(path, simple=True, separator="-")
     return re.sub(r"(blocks-\d+)-(?:attention|feed_forward)-", r"\1-", name)

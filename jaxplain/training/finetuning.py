@@ -1,6 +1,7 @@
 """Fine-tuning a checkpoint for classification or extractive question answering."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -13,22 +14,25 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as Spec
 from rich.console import Console
 
-from jaxplain.errors import JaxplainError, check_choice
-from jaxplain.methods.options import Between, Count, Index, Share, checked, keyword_options
+from jaxplain.atomic import owning
+from jaxplain.errors import JaxplainError, check_choice, warn
+from jaxplain.methods.options import Between, Count, Seed, Share, Steps, checked, keyword_options
 from jaxplain.methods.registry import Call, read_methods
 from jaxplain.models.config import Precision
 from jaxplain.models.loading import find_lm_head, load_model
 from jaxplain.models.saving import save_model
 from jaxplain.models.transformer import Transformer, weights_of
+from jaxplain.places import as_place
 from jaxplain.runtime.corpus import Corpus, gold_column
 from jaxplain.runtime.engine import Engine
 from jaxplain.runtime.fingerprint import describe, describe_config, digest, without_defaults
 from jaxplain.runtime.jobs import progress_bar
+from jaxplain.runtime.journal import saved_format
 from jaxplain.runtime.labels import as_number
 from jaxplain.runtime.pipeline import Pipeline
 from jaxplain.runtime.scoring import score
-from jaxplain.text.encoding import encoder_for
-from jaxplain.text.tokenizer import load_tokenizer
+from jaxplain.text.encoding import Settings, TextEncoder, encoder_for
+from jaxplain.text.tokenizer import check_feeds, default_length, load_tokenizer
 from jaxplain.training.checkpoints import Checkpoints
 from jaxplain.training.examples import Epochs, Examples, prepare
 from jaxplain.training.penalties import Penalty
@@ -36,6 +40,7 @@ from jaxplain.training.step import STEPS_A_CALL, adamw, make_steps, stacked
 
 NotNegative = Annotated[float, Between(0)]
 _DATA = ("texts", "labels", "pairs", "answers", "rationales")
+_UNFINISHED = "unfinished-run"
 
 
 class _State(NamedTuple):
@@ -57,9 +62,9 @@ def finetune(
     label_names: Sequence[str] | None = None,
     label_map: Mapping[Any, Any] | None = None,
     output: str | Path | None = None,
-    epochs: Count = 3,
+    epochs: Steps = 3,
     batch_size: Count = 32,
-    accumulate: Count = 1,
+    accumulate: Steps = 1,
     learning_rate: NotNegative = 3e-5,
     warmup: Share = 0.1,
     weight_decay: NotNegative = 0.01,
@@ -67,10 +72,11 @@ def finetune(
     max_length: Count | None = None,
     dtype: Precision = "float32",
     penalty: Penalty | None = None,
-    seed: Index = 0,
+    seed: Seed = 0,
     checkpoint_every: Count = 200,
     resume: bool = False,
     progress: bool = True,
+    revision: str | None = None,
 ) -> Transformer:
     """Train `base` under a new head, and return the best model by validation, or else the last.
 
@@ -87,6 +93,7 @@ def finetune(
         )
     if resume and output is None:
         raise JaxplainError("There is nowhere to resume from. Name the output folder.")
+    folder = None if output is None else as_place(output)
     labels = None if labels is None else labels.tolist() if hasattr(labels, "tolist") else list(labels)
     head_key, dropout_key = jax.random.split(jax.random.key(seed))
     head: dict[str, Any] = (
@@ -94,12 +101,17 @@ def finetune(
         if labels is None
         else {"label_names": label_names or _classes_in(labels)}
     )
-    engine = Engine(load_model(base, dtype, key=head_key, **head))
-    config, tokenizer = engine.model.config, load_tokenizer(base)
+    engine = Engine(load_model(base, dtype, key=head_key, revision=revision, **head))
+    config, tokenizer = engine.model.config, load_tokenizer(base, revision=revision)
+    check_feeds(tokenizer, config)
     if max_length and max_length > config.max_length:
         raise JaxplainError(f"The model takes {config.max_length} tokens. Lower max_length.")
     long = "window" if config.answers_questions else "cut"
-    pipeline = Pipeline(engine, encoder_for(tokenizer), max_length or config.max_length, long)  # type: ignore[arg-type]
+    encoder, length = encoder_for(tokenizer), default_length(tokenizer, config)
+    if folder and resume and saved_format(folder / _UNFINISHED) == 1:
+        # Such a run ignored the tokenizer's settings, and its steps fit only the tokens that it began with.
+        encoder, length = TextEncoder(tokenizer, Settings()), config.max_length
+    pipeline = Pipeline(engine, encoder, max_length or length, long)  # type: ignore[arg-type]
     data = dict(zip(_DATA, (texts, labels, pairs, answers, rationales), strict=True))
     training = _examples(pipeline, data, label_map, "training")
     held_out = None if validation is None else _examples(pipeline, validation, label_map, "validation")
@@ -112,56 +124,69 @@ def finetune(
     state = _State(
         engine.model, optimizer.init(engine.model), held_out and _copy(engine.model), np.array(-1.0)
     )
-    if output is not None:
-        incidental = {*_DATA, "validation", "output", "checkpoint_every", "resume", "progress"}
-        options = {name: value for name, value in given.items() if name not in incidental}
-        # The head is drawn from the seed, and another machine may round its last bits differently.
-        model = engine.model
-        body = [model.words, model.positions, model.token_types, model.norm, model.blocks]
-        identity = {
-            "model": digest([describe_config(config), *weights_of(body)]),
-            "data": digest(describe((training, held_out))),
-            "options": digest(describe(without_defaults(options, known))),
-        }
-        checkpoints = Checkpoints(Path(output).expanduser() / "unfinished-run", identity, resume)
-        first, state = checkpoints.restore(state)
+    with owning(folder, is_folder=True) if folder else nullcontext():
+        if folder:
+            incidental = {
+                *_DATA,
+                "validation",
+                "output",
+                "checkpoint_every",
+                "resume",
+                "progress",
+                "revision",
+            }
+            options = {name: value for name, value in given.items() if name not in incidental}
+            # The head is drawn from the seed, and another machine may round its last bits differently.
+            model = engine.model
+            body = [model.words, model.positions, model.token_types, model.norm, model.blocks]
+            identity = {
+                "model": digest([describe_config(config), *weights_of(body)]),
+                "data": digest(describe((training, held_out))),
+                "options": digest(describe(without_defaults(options, known))),
+            }
+            checkpoints = Checkpoints(folder / _UNFINISHED, identity, resume)
+            first, state = checkpoints.restore(state)
 
-    model, moments = engine.replicated((state.model, state.optimizer))
-    by_rows, log = (
-        NamedSharding(engine.mesh, Spec(None, None, "rows")),
-        Console(stderr=True, quiet=not progress),
-    )
-    with progress_bar("Training", total, progress) as update:
-        for epoch in range(first // plan.steps, epochs):
-            start, losses = max(first, epoch * plan.steps), []
-            done, batches = start, plan.batches(epoch, start - epoch * plan.steps)
-            while group := list(
-                islice(batches, min(STEPS_A_CALL, checkpoint_every - done % checkpoint_every))
-            ):
-                inputs = jax.device_put(stacked(group), by_rows)
-                model, moments, values = steps(model, moments, inputs, dropout_key, done, len(group), call)
-                done += len(group)
-                losses += np.asarray(values)[: len(group)].tolist()
-                if not np.isfinite(losses).all():
-                    raise JaxplainError(f"The loss is not finite by step {done}. Lower the learning rate.")
-                update(completed=done, description=f"Training, loss {np.mean(losses[-20:]):.3f}")
-                if done % plan.steps == 0:
-                    summary = f"Epoch {epoch + 1} of {epochs}: loss {np.mean(losses):.4f}"
-                    if held_out:
-                        summary += f", validation accuracy {(accuracy := _accuracy(model, held_out)):.4f}"
-                        if accuracy > state.best_score:
-                            state = state._replace(best=_copy(model), best_score=np.array(accuracy))
-                    log.print(summary, highlight=False)
-                if checkpoints and done % checkpoint_every == 0 and done < total:
-                    checkpoints.save(done, state._replace(model=model, optimizer=moments))
+        model, moments = engine.replicated((state.model, state.optimizer))
+        by_rows, log = (
+            NamedSharding(engine.mesh, Spec(None, None, "rows")),
+            Console(stderr=True, quiet=not progress),
+        )
+        with progress_bar("Training", total, progress) as update:
+            for epoch in range(first // plan.steps, epochs):
+                start, losses = max(first, epoch * plan.steps), []
+                done, batches = start, plan.batches(epoch, start - epoch * plan.steps)
+                while group := list(
+                    islice(batches, min(STEPS_A_CALL, checkpoint_every - done % checkpoint_every))
+                ):
+                    inputs = jax.device_put(stacked(group), by_rows)
+                    model, moments, values = steps(
+                        model, moments, inputs, dropout_key, done, len(group), call
+                    )
+                    done += len(group)
+                    losses += np.asarray(values)[: len(group)].tolist()
+                    if not np.isfinite(losses).all():
+                        raise JaxplainError(
+                            f"The loss is not finite by step {done}. Lower the learning rate."
+                        )
+                    update(completed=done, description=f"Training, loss {np.mean(losses[-20:]):.3f}")
+                    if done % plan.steps == 0:
+                        summary = f"Epoch {epoch + 1} of {epochs}: loss {np.mean(losses):.4f}"
+                        if held_out:
+                            summary += f", validation accuracy {(accuracy := _accuracy(model, held_out)):.4f}"
+                            if accuracy > state.best_score:
+                                state = state._replace(best=_copy(model), best_score=np.array(accuracy))
+                        log.print(summary, highlight=False)
+                    if checkpoints and done % checkpoint_every == 0 and done < total:
+                        checkpoints.save(done, state._replace(model=model, optimizer=moments))
 
-    # Back on one device, as `load_model` would give it.
-    result = jax.tree.map(jnp.asarray, state.best or _copy(model))
-    if output is not None and checkpoints:
-        save_model(result, output, tokenizer)
-        checkpoints.remove()
-        return result.configured(name=str(output))
-    return result
+        # Back on one device, as `load_model` would give it.
+        result = jax.tree.map(jnp.asarray, state.best or _copy(model))
+        if folder and checkpoints:
+            save_model(result, folder, tokenizer)
+            checkpoints.remove()
+            return result.configured(name=str(output), revision=None)
+        return result
 
 
 def _copy(model: Transformer) -> Transformer:
@@ -179,6 +204,9 @@ def _classes_in(labels: Sequence[Any]) -> list[str]:
         # 1 and 1.0 are one class, under the shorter spelling.
         by_number = {as_number(name): name for name in sorted(names, key=len, reverse=True)}
         names = [by_number[number] for number in sorted(by_number)]  # type: ignore[type-var]
+    numbers = set(map(as_number, names))
+    if -1 in numbers and numbers != {-1, 1}:
+        warn("The label -1 is trained as a class. Where it means that a text has no label, leave it empty.")
     if len(names) < 2:
         raise JaxplainError(f"The labels name {len(names)} class. Give texts of at least two.")
     return names

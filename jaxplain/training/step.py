@@ -70,6 +70,7 @@ def loss(
     model: Transformer, part: TrainingBatch, key: PRNGKeyArray, penalty: Penalty | None, call: Call | None
 ) -> Array:
     def of_row(one: TrainingBatch) -> Array:
+        one = one._replace(rows=one.rows.reading_before(model.config.readout_skips))
         # Positions count from a text's start in the data, and from the row's in the model.
         starts = one.rows.membership.argmax(-1, keepdims=True) if model.config.answers_questions else 0
         gold = jnp.asarray(one.gold) + starts

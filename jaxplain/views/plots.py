@@ -54,7 +54,7 @@ def plot_curves(report: ReportRecord, metric: str | None = None) -> "Figure":
 def write_curves(report: ReportRecord, path: str | Path) -> None:
     figure = plot_curves(report)
     with replacing(path) as scratch:
-        figure.savefig(scratch, format=Path(path).suffix[1:].lower(), dpi=200)
+        figure.savefig(scratch, format=scratch.suffix[1:].lower(), dpi=200)
 
 
 def _check_scored(explanation: ExplanationRecord) -> None:

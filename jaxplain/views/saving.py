@@ -10,6 +10,7 @@ from jaxplain.files.flat_tables import write_explanations_csv, write_report_csv
 from jaxplain.files.parquet import import_arrow, read_parquet, write_parquet
 from jaxplain.files.report_json import read_report_json, write_report_json
 from jaxplain.files.report_markup import write_report_latex, write_report_markdown
+from jaxplain.places import as_place, is_url, local_path
 from jaxplain.records import ExplanationRecord, ReportRecord
 from jaxplain.views.drawing import import_matplotlib
 from jaxplain.views.page import write_explanations_page, write_report_page
@@ -38,9 +39,9 @@ _READERS: dict[str, Callable[[Path], Iterable[ExplanationRecord] | ReportRecord]
 
 
 def _checked(path: str | Path, extensions: Collection[str], action: str) -> Path:
-    if not isinstance(path, str | Path):
+    if not (isinstance(path, str | Path) or is_url(path)):
         raise JaxplainError(f"Cannot {action} a {type(path).__name__}. Give a file's path.")
-    path = Path(path).expanduser()
+    path = as_place(path)
     if path.suffix.lower() not in extensions:
         raise JaxplainError(
             f"Cannot {action} {path}: the extension picks the format. Use one of {', '.join(extensions)}."
@@ -79,5 +80,5 @@ def save_report(report: ReportRecord, path: str | Path) -> None:
 
 def read_saved(path: str | Path) -> Iterable[ExplanationRecord] | ReportRecord:
     """A report, or a stream of explanations."""
-    path = _checked(path, _READERS, "reopen results from")
+    path = _checked(local_path(path) if is_url(path) else path, _READERS, "reopen results from")
     return _READERS[path.suffix.lower()](path)

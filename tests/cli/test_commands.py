@@ -153,6 +153,8 @@ def test_methods_lists_the_registries(jaxplain):
         ),
         (["finetune", "-q", "-i", "in.csv", "-o", "in.csv/model"], 1, "Cannot write"),
         (["heads", "-i", "missing.conllu", "-o", "mask.json"], 1, "Cannot read"),
+        (["explain", "a", "--chunk-size", 10**20], 1, "limit of 10,000,000"),
+        (["show", "gs://bucket/out.jsonl"], 1, "only writes"),
         (["show", "in.csv"], 1, ".parquet"),
     ],
 )
@@ -208,8 +210,19 @@ def test_help_and_show_import_no_jax():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 
+def test_a_terminal_that_lacks_a_character_gets_an_escape():
+    assert "\\u2211" in finish(start("explain", "∑ film", "-m", checkpoint(), PYTHONIOENCODING="cp1252"))[0]
+
+
+def test_the_output_may_be_a_url(jaxplain, tmp_path):
+    (tmp_path / "bucket").mkdir()
+    jaxplain("explain", "a film", "-o", f"file://{tmp_path}/bucket/out.jsonl")
+    assert [path.name for path in tmp_path.rglob("*")] == ["bucket", "out.jsonl"]
+    assert jx.load_results("bucket/out.jsonl")[0].text == "a film"
+
+
 def test_a_closed_pipe_ends_quietly(tmp_path):
     process = start("explain", "-q", "-m", checkpoint(), "-i", write_corpus(tmp_path / "in.tsv", 3000))
     process.stdout.readline()
     process.stdout.close()
-    assert process.wait(120) in (1, 141) and not process.stderr.read()
+    assert process.wait(120) == 141 and not process.stderr.read()

@@ -73,11 +73,13 @@ def test_killed_and_resumed_on_one_device(name, tmp_path):
     arguments, output = command(name, tmp_path)
     output.write_text("an earlier result")
     process = wait_until_paused(start(*arguments, pause_after=2))
+    if name == "explain":
+        assert "Another run is writing" in finish(start(*arguments, "--target", 0), 1)[1]
     process.kill()
     finish(process, -signal.SIGKILL)
     assert output.read_text() == "an earlier result"
     chunks = sorted(tmp_path.glob("*.partial/chunk-*"))
-    assert [len(json.loads(chunk.read_text())) for chunk in chunks] == [4, 4]
+    assert [len(json.loads(chunk.read_text())["results"]) for chunk in chunks] == [4, 4]
     # Four chunks remain, so a fifth save would mean that work was done again.
     finish(start(*arguments, "--resume", pause_after=5))
     assert_whole(output)

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 from pathlib import Path
+from zipfile import ZipFile
 
 import openpyxl
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxplain.errors import JaxplainError
+from jaxplain.errors import JaxplainError, JaxplainWarning
 from jaxplain.files.reading.examples import read_examples
 from jaxplain.files.reading.treebank import read_parses
 from jaxplain.records import Example
@@ -72,8 +73,8 @@ def test_any_text_comes_back_from_jsonl(tmp_path_factory, texts, escaped):
         ('{"text": "\\ud83d"}', "lone surrogate"),
         ('{"text": ["b"]}', "'text' holds a list"),
         ("[1, 2]", "neither an object"),
-        pytest.param("[" * 101 + "]" * 101, "limit of 100 levels", id="deep"),
-        pytest.param("[" * 100_000, "limit of 100 levels", id="very deep"),
+        pytest.param("[" * 101 + "]" * 101, "neither an object", id="deep"),
+        pytest.param("[" * 100_000, "nested deeper", id="very deep"),
     ],
 )
 def test_a_bad_line_is_refused_before_any_row_is_given(tmp_path, line, message):
@@ -176,6 +177,31 @@ def test_workbook_mistakes(tmp_path):
         read_examples(write(path, "text\na\n"))
 
 
+@pytest.mark.parametrize(("cell", "written"), [("XFD1048576", "1048576"), ("B1048576", "2000000000")])
+def test_a_far_cell_is_refused_by_a_limit(tmp_path, cell, written):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"], book.active[cell] = "text", "a film", "x"
+    book.save(tmp_path / "near.xlsx")
+    with ZipFile(tmp_path / "near.xlsx") as near, ZipFile(tmp_path / "far.xlsx", "w") as far:
+        for name in near.namelist():
+            far.writestr(name, near.read(name).replace(b"1048576", written.encode()))
+    with pytest.raises(JaxplainError, match="limit of 1,048,576 rows or 50,000,000 cells"):
+        read_examples(tmp_path / "far.xlsx")
+
+
+def test_an_error_cell_and_an_idle_option_give_warnings(tmp_path):
+    with pytest.warns(JaxplainWarning, match="row 3: an error such as #NAME"):
+        read_examples(workbook(tmp_path / "book.xlsx", A=[["text"], ["a"], ["#NAME?"]]))
+    for option in ({"delimiter": ";"}, {"header": True}):
+        with pytest.warns(JaxplainWarning, match=f"--{min(option)} has no effect"):
+            read_examples(write(tmp_path / "a.jsonl", lines(RECORDS)), **option)
+
+
+def test_json_of_too_many_values_is_refused_before_it_is_parsed(tmp_path):
+    with pytest.raises(JaxplainError, match="limit of 30,000,000 commas and brackets"):
+        read_examples(write(tmp_path / "a.json", "[" + "{}," * 16_000_000))
+
+
 @pytest.fixture
 def datasets(monkeypatch, tmp_path):
     import datasets
@@ -217,6 +243,13 @@ def test_a_data_set_by_config_and_split(datasets, tmp_path):
         read_examples(folder)
     with pytest.raises(JaxplainError, match="^No such file: nobody/nothing. Nor does it load"):
         read_examples("nobody/nothing")
+
+
+def test_only_the_split_that_is_asked_for_is_prepared(datasets, tmp_path):
+    (folder := tmp_path / "repository").mkdir()
+    write(folder / "test.csv", "text,label\nNA,1\n007,0\n,1\n")
+    write(folder / "train.csv", 'text,label\n"never closed,1\n')
+    assert list(read_examples(folder, split="test")) == EXPECTED
 
 
 PUBLIC_ROWS = {

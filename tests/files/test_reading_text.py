@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from jaxplain.errors import JaxplainError, JaxplainWarning
 from jaxplain.files.reading.examples import read_examples
-from jaxplain.files.reading.table import MAX_LINE_CHARACTERS, MAX_TEXT_CHARACTERS
+from jaxplain.limits import MOST_LINE_CHARACTERS, MOST_TEXT_CHARACTERS
 
 ROWS = [
     ("A lovely film, truly.", "1"),
@@ -201,11 +201,17 @@ MISTAKES = [
     (f"```csv\n{CLEAN}```", {}, "code fence"),
     ("text,label\n", {}, "no rows"),
     ("text,label\n,1\n", {}, "no text"),
-    ("text\nочень хороший фильм\n".encode("cp1251"), {}, "--encoding"),
-    ("text\nété\n".encode() + b"caf\xe9\n", {}, "line 3: not valid utf-8"),
+    ("text\nété\n".encode() + b"caf\xe9\n", {"encoding": "utf-8"}, "line 3: not valid utf-8"),
     (gzip.compress(CLEAN.encode())[:-12], {}, "incomplete gzip"),
     (bytes(range(256)), {}, "does not look like text"),
-    (CLEAN, {"encoding": "klingon"}, "Unknown --encoding"),
+    (CLEAN, {"encoding": "klingon"}, "unknown encoding: klingon.*--encoding"),
+    (CLEAN, {"quote": "curly"}, "Unknown --quote"),
+    (
+        "It was, on the whole,dull.;0\nIt was, on the whole,good.;1\n" * 6,
+        {},
+        "comma or --delimiter semicolon",
+    ),
+    (b"%PDF-1.4\n\x00\x01\x02\xff", {}, "does not look like text"),
     (CLEAN, {"delimiter": "ab"}, "--delimiter"),
     (CLEAN, {"input_format": "cvs"}, "Did you mean 'csv'"),
     (CLEAN, {"split": "test"}, "--split is for a data set"),
@@ -219,9 +225,108 @@ def test_mistakes_get_one_clear_line(read, content, options, message):
     assert "\n" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("text,label\n'A fine film',1\n'It''s bad',0\n", ["A fine film", "It's bad"]),
+        ("text,label\n'Fine, I say',1\n'Two\nlines',0\n", ["Fine, I say", "Two\nlines"]),
+        ('text,label\n"He said \\"no\\" twice",0\n"fine film",1\n', ['He said "no" twice', "fine film"]),
+        ('text,label\n"C:\\",0\n"a\\""b",1\n', ["C:\\", 'a\\"b']),
+        ("text,label\n'Tis fine,1\nthe dogs',0\n", ["'Tis fine", "the dogs'"]),
+        (
+            "It was, on the whole, dull.;0\nIt was, I say, good.;1\n" * 6,
+            ["It was, on the whole, dull.", "It was, I say, good."] * 6,
+        ),
+    ],
+)
+def test_dialects(read, content, texts):
+    assert [example.text for example in read(content)] == texts
+
+
+def test_quote_settles_a_late_or_idle_mark(read):
+    content = "text,label\n" + "fine,1\n" * 300 + "'Bad, I say',0\n"
+    with pytest.raises(JaxplainError, match="line 302: 3 fields"):
+        read(content)
+    assert pairs(read(content, quote="single"))[-1] == ("Bad, I say", "0")
+    assert pairs(read('text,label\n"Whole",1\n', quote="none")) == [('"Whole"', "1")]
+
+
+def test_lines_that_may_be_a_table_name_both_readings(read):
+    content = "Thanks a lot, friend\nSee you soon, team\nThat was fine, friend\n" * 4
+    with pytest.raises(JaxplainError, match="--delimiter comma or --input-format text"):
+        read(content, "data.txt")
+
+
+def test_a_first_row_of_a_rare_class_is_not_lost_in_silence(read):
+    content = "Loved it,joy\n" + "".join(
+        f"Day {day} was bad,{label}\n" for day, label in enumerate(["sad", "anger"] * 3)
+    )
+    with pytest.warns(JaxplainWarning, match="--no-header"):
+        read(content)
+    assert len(read(content, header=False)) == 7
+
+
+WESTERN = [
+    "café",
+    "naïve",
+    "It’s",
+    "£5",
+    "€20",
+    "“so”",
+    "Müller",
+    "déjà vu",
+    "well…",
+    "a – b",
+    "½",
+    "25°",
+    "¿Qué?",
+]
+
+
+@pytest.mark.filterwarnings("ignore:.* could be")
+@pytest.mark.parametrize("form", ["{}", "A {} film", "{} well spent"])
+def test_short_cp1252_files(read, form):
+    for text in map(form.format, WESTERN):
+        assert pairs(read(f"text,label\n{text},1\nbad,0\n".encode("cp1252")))[0] == (text, "1")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16"])
+def test_a_first_accent_that_comes_late(read, encoding):
+    content = "text,label\n" + "a plain and rather long sentence,0\n" * 20_000 + "The café was fine,1\n"
+    assert pairs(read(content.encode(encoding)))[-1] == ("The café was fine", "1")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("mac-roman", "The café was fine but it’s a bad film"),
+        ("cp1251", "очень хороший фильм"),
+        ("cp1250", "Ten film był świetny i zabawny ale słaby"),
+        ("gbk", "这部电影很好看我很喜欢"),
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 100])
+def test_other_code_pages(read, encoding, text, rows):
+    assert pairs(read(("text,label\r" + f"{text},1\r" * rows).encode(encoding))) == [(text, "1")] * rows
+
+
+def test_a_file_without_accents_is_called_ascii(read):
+    assert "ascii" in read("text\nfine\n").description
+
+
+def test_utf8_with_a_damaged_byte_names_both_encodings(read):
+    with pytest.warns(JaxplainWarning, match="read as cp1252, and could be utf-8"):
+        read("text\nété\n".encode() + b"caf\xe9\n")
+
+
+def test_a_gzip_bomb_is_refused(read):
+    with pytest.raises(JaxplainError, match="over 200 times its size"):
+        read(gzip.compress(b"{}," * 10**6) * 150, "data.json.gz")
+
+
 def test_limits(read):
     assert len(next(iter(read("text,label\n" + "a" * 200_000 + ",1\n"))).text) == 200_000
-    for size, limit in [(MAX_TEXT_CHARACTERS, "1,000,000"), (MAX_LINE_CHARACTERS, "16,000,000")]:
+    for size, limit in [(MOST_TEXT_CHARACTERS, "1,000,000"), (MOST_LINE_CHARACTERS, "16,000,000")]:
         with pytest.raises(JaxplainError, match=f"line 2: .*limit of {limit}"):
             read("fine\n" + "a" * (size + 1), "data.txt")
 

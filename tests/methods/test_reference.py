@@ -1,7 +1,5 @@
 """Every stored score of the original authors' code, at its tolerance."""
 
-from functools import partial
-
 import jax
 import numpy as np
 import pytest
@@ -31,41 +29,25 @@ def spec(source, data):
     return source["method"], options
 
 
-def rounded_otherwise(model, seed):
-    """With the last bits of biases and scales changed, as another processor's sums would change them."""
-    generator = np.random.default_rng(seed)
-    return jax.tree.map(
-        lambda x: x * np.float32(1 + 2.0**-23 * generator.integers(-1, 2, x.shape)) if x.ndim == 1 else x,
-        model,
-    )
+def left_out(name, dtype, key, case):
+    """MiniLM in float32 cannot be held to these. In float64 every one of them is checked, to 1e-8."""
+    if (name, dtype) != ("minilm", "float32"):
+        return False
+    # In this one text a residual sum is 2e-6, and its rounding decides the sign of a total that Chefer's ADD
+    # rule divides by. About half of all processors' roundings give the reference's sign; the rest are 3% off.
+    at_the_jump = ("transformer_attribution", "transformer_attribution__start1", "mask_lrp__all_heads")
+    # The rounding error of full_lrp reaches 10% on this model.
+    return key.startswith("full_lrp") or (case == "borderline" and key in at_the_jump)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("name", ["tiny_bert", pytest.param("minilm", marks=pytest.mark.hub)])
 def test_classifiers(name, dtype):
-    failures = misses(name, dtype)
-    if (name, dtype) == ("minilm", "float32"):
-        # In this one text a residual sum is 2e-6, and its rounding decides the sign of a total that Chefer's
-        # ADD rule divides by. About half of all roundings give the reference's sign, and the rest are 3% off.
-        at_the_jump = {
-            (key, "borderline")
-            for key in ("transformer_attribution", "transformer_attribution__start1", "mask_lrp__all_heads")
-        }
-        for seed in range(8):
-            if failures.keys() & at_the_jump:
-                met = at_the_jump - misses(name, dtype, partial(rounded_otherwise, seed=seed)).keys()
-                failures = {case: found for case, found in failures.items() if case not in met}
-    assert not failures
-
-
-def misses(name, dtype, changed=lambda model: model):
     data, sources = reference(name), SOURCES["classification"] | SOURCES["derived"]
     cases = [case | {"scores": case["scores"] | case["derived"]} for case in data["cases"]]
     keys = {key for case in cases for key in case["scores"]} - {"shapley_exact", "fresh_gradient"}
-    if (name, dtype) == ("minilm", "float32"):
-        keys = {key for key in keys if not key.startswith("full_lrp")}  # float32 noise reaches 10% there
     with jax.enable_x64(dtype == "float64"):
-        model, batch = changed(reference_model(name, dtype)), padded(cases)
+        model, batch = reference_model(name, dtype), padded(cases)
         specs = {key: spec(sources[key], data) for key in sorted(keys)}
         scores = jx.attribute(model, batch, specs, np.array([case["target"] for case in cases]))
         if name == "tiny_bert":
@@ -75,13 +57,13 @@ def misses(name, dtype, changed=lambda model: model):
         assert ours.dtype == dtype
         first = 0 if sources[key]["position_0"] == "raw" else 1
         for row, case in zip(np.asarray(ours), cases, strict=True):
-            if key in case["scores"]:
+            if key in case["scores"] and not left_out(name, dtype, key, case["name"]):
                 length, expected = len(case["input_ids"]), np.nan_to_num(np.array(case["scores"][key], float))
                 assert not row[..., length:].any()
                 found = error(row[..., first:length], expected[..., first:])
                 if not found <= tolerance(sources[key]["method"], dtype):
                     failures[key, case["name"]] = found
-    return failures
+    assert not failures
 
 
 @pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])

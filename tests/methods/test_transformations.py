@@ -107,9 +107,10 @@ def test_bfloat16_gives_the_weights_their_gradient():
 
 
 @pytest.mark.parametrize("name", TRACEABLE)
-def test_lowers_for_accelerators(name):
+def test_lowers_for_accelerators(name, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")  # which the code asks while it is traced
     method = partial(getattr(jx, name), **options(name))
-    leaves, structure = jax.tree.flatten(model(dtype="bfloat16"))
+    leaves, structure = jax.tree.flatten(model(dtype="bfloat16").configured(name="tpu"))
     function = jax.jit(lambda leaves, batch: method(jax.tree.unflatten(structure, leaves), batch))
     exported = jax.export.export(function, platforms=["tpu", "cuda"])(leaves, batch_of())
     assert exported.out_avals[0].shape == batch_of()["input_ids"].shape

@@ -88,6 +88,15 @@ def test_a_pickle_runs_no_code(folder, zipped):
         ({"is_decoder": True}, "is_decoder"),
         ({"hidden_act": "mish"}, "mish"),
         ({"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
+        ({"is_causal": True}, "is_causal"),
+        ({"transformers_weights": "other.safetensors"}, "transformers_weights"),
+        ({"per_layer_config": {"0": {"hidden_act": "relu"}}}, "per_layer_config"),
+        ({"problem_type": "ranking"}, "problem_type"),
+        ({"num_attention_heads": 0}, "num_attention_heads .* at least 1"),
+        ({"num_hidden_layers": "2"}, "num_hidden_layers .* whole number"),
+        ({"num_hidden_layers": 10**9}, "num_hidden_layers .* limit"),
+        ({"layer_norm_eps": "small"}, "layer_norm_eps"),
+        ({"id2label": ["a", "b", "c"]}, "id2label"),
         ({"num_hidden_layers": 1}, "layer.1.* has no place"),
         ({"num_hidden_layers": 3}, "layer.2.* is missing"),
         ({"intermediate_size": 8}, "has shape"),
@@ -124,6 +133,24 @@ def test_without_a_tokenizer_only_work_that_needs_an_id_is_refused(folder):
         jx.load_tokenizer(folder)
     with pytest.raises(jx.JaxplainError, match="mask token's id is unknown"):
         jx.occlusion(params, batch, filler="mask")
+
+
+def test_a_decoder_is_read_at_its_last_token_that_is_not_the_pad(tmp_path):
+    folder, own = shutil.copytree(checkpoint("gpt2"), tmp_path / "model"), tokenizer("gpt2")
+    batch = jx.encode(own, ["the film!!", "the film"])
+    change_config(folder, pad_token_id=own.convert_tokens_to_ids("!"))
+    params = jx.load_model(folder)
+    assert error(*jx.logits(params, batch)) < 1e-5 < error(*jx.logits(model("gpt2"), batch))
+    explainer = jx.Explainer(params, own)
+    longer, shorter = explainer.explain(["the film!!", "the film"], "random")
+    assert longer.probability == pytest.approx(shorter.probability)
+    mean = jx.aopc(params, batch, jx.random(params, batch)).mean().item()
+    assert explainer.evaluate(["the film!!", "the film"], "random").results["random"]["aopc"][
+        "mean"
+    ] == pytest.approx(mean, abs=1e-5)
+    change_config(folder, is_causal=False)
+    with pytest.raises(jx.JaxplainError, match="is_causal"):
+        jx.load_model(folder)
 
 
 def test_a_base_model_has_nothing_to_explain():

@@ -69,23 +69,42 @@ def test_a_built_in_may_be_rewritten_and_gain_options():
 def test_fingerprints_stay_as_released_so_that_saved_runs_resume(run, options, tmp_path):
     getattr(explainer(), run)(["the film is good"], ["gradsam", "attcat:hidden=output"], checkpoint=tmp_path)
     identity = json.loads((tmp_path / "jaxplain-run.json").read_text())["identity"]
-    assert identity == {
+    assert {part: identity[part] for part in ("model", "data", "options")} == {
         "model": "fc5fbe8da309def9fc5ad6d9d9fb1fb3",
         "data": "9cdfe326f2681fa0c12f5f730e9db380",
         "options": options,
     }
 
 
-def train(**settings):
+def test_a_run_of_format_1_resumes_without_work(tmp_path, monkeypatch):
+    expected = explainer().explain("the film is good", checkpoint=tmp_path)
+    manifest, chunk = tmp_path / "jaxplain-run.json", tmp_path / "chunk-000000000000.json"
+    identity = json.loads(manifest.read_text())["identity"]
+    released = {part: identity[part] for part in ("model", "data", "options")}
+    manifest.write_text(json.dumps({"format": 1, "identity": released}))
+    chunk.write_text(json.dumps(json.loads(chunk.read_text())["results"]))
+    monkeypatch.setattr("jaxplain.runtime.pipeline.Pipeline.explain", None)
+    (resumed,) = explainer().explain("the film is good", checkpoint=tmp_path, resume=True)
+    assert (resumed.scores["gradsam"] == expected[0].scores["gradsam"]).all()
+
+
+def train(base=None, **settings):
     texts, labels = ["a good film", "a bad plot", "not dull", "the cast is bad"] * 4, [1, 0] * 8
     settings |= {"epochs": 2, "batch_size": 8, "learning_rate": 1e-2, "checkpoint_every": 1}
-    return jx.finetune(checkpoint("bert", "lm"), texts, labels, **settings, progress=False)
+    return jx.finetune(base or checkpoint("bert", "lm"), texts, labels, **settings, progress=False)
 
 
 def test_the_sample_of_unfinished_training_resumes(tmp_path, monkeypatch):
+    """Format 1 ignored a tokenizer's own length, and such a run goes on as it began."""
+    base = shutil.copytree(checkpoint("bert", "lm"), tmp_path / "base")
+    settings = json.loads((base / "tokenizer_config.json").read_text())
+    (base / "tokenizer_config.json").write_text(json.dumps(settings | {"model_max_length": 4}))
     saved, save = [], Checkpoints.save
     monkeypatch.setattr(Checkpoints, "save", lambda *given: saved.append(given[1]) or save(*given))
     shutil.copytree(SAMPLES / "unfinished_training", tmp_path / "unfinished-run")
-    resumed, batch = train(output=tmp_path, resume=True), jx.encode(tokenizer(), ["a good plot", "dull"])
+    resumed, batch = (
+        train(base, output=tmp_path, resume=True),
+        jx.encode(tokenizer(), ["a good plot", "dull"]),
+    )
     assert 1 not in saved and 2 in saved
     assert error(jx.logits(resumed, batch), jx.logits(train(), batch)) < 1e-3

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
+from jaxplain.training.finetuning import _classes_in
 from tests.families import checkpoint, sentences, tokenizer
 from tests.support import error
 
@@ -68,11 +69,14 @@ def test_an_answer_beyond_the_first_window_is_learnt_and_found(family):
     assert result.scores["gradsam"][result.target[0]] > 0 == result.scores["gradsam"][100]
 
 
-def test_a_planted_shortcut_is_recovered():
+def test_a_planted_shortcut_is_recovered_where_it_overrules_the_review():
+    """Checks one method, attn_lrp, on the half of the test texts whose planted word contradicts their own.
+
+    In the other half the model may rightly use either word, so no precision is owed there, and none is asked.
+    """
     settings = {"words": ["ann", "paris"], "share": 1}
     training, (texts, labels) = jx.plant_shortcuts(*reviews(400), **settings), reviews(80, 1)
     planted = jx.plant_shortcuts(texts, **settings)
-    # Where the review's own word agrees with the planted one, the model may rightly use either.
     rows = np.flatnonzero(np.not_equal(planted.labels, labels))
     test = jx.Planted(*([column[row] for row in rows] for column in vars(planted).values()))
     trained = jx.finetune(checkpoint("bert", "lm"), training.texts, training.labels, epochs=12, **QUICK)
@@ -82,6 +86,12 @@ def test_a_planted_shortcut_is_recovered():
     )
     assert found["attn_lrp"]["precision"] > 0.8 > 0.5 > found["random"]["precision"]
     assert found["attn_lrp"]["mean_rank"] < 1.5 < found["random"]["mean_rank"]
+
+
+@pytest.mark.parametrize(("labels", "warns"), [([-1, 1], False), ([-1, 0, 1], True), (["-1", "good"], True)])
+def test_the_label_minus_one_is_a_class(labels, warns, recwarn):
+    assert _classes_in(labels) == list(map(str, labels))
+    assert any("label -1" in str(warning.message) for warning in recwarn) == warns
 
 
 @pytest.mark.parametrize("kind", ["avoid", "rationales"])

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from statistics import mode
 
 
 def fold(name: str) -> str:
@@ -90,6 +91,22 @@ def may_be_classes(cells: Sequence[str]) -> bool:
     """Whether the cells are single words, and do not just number the rows."""
     numbering = list(cells) == [str(number + 1) for number in range(len(cells))]
     return bool(cells) and not numbering and all(word_count(cell) <= 1 for cell in cells)
+
+
+def is_even(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether most rows have the same number of fields, and more than one."""
+    widths = list(map(len, rows))
+    return len(rows) > 1 and mode(widths) > 1 and widths.count(mode(widths)) >= 0.7 * len(rows)
+
+
+def has_labels(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether texts stand beside numbers or classes. After a comma and a space, prose repeats words too."""
+    last = [row[-1] for row in rows if len(row) > 1 and row[-1].isalnum()]
+    if len(last) == len(rows) > 2 and are_classes(last):
+        return True  # even in a ragged table, which is then refused as one
+    columns = [filled_cells(rows[1:], column) for column in range(len(rows[-1]))] if is_even(rows) else []
+    is_telling = len(rows) >= 10 or not any(row[-1].startswith(" ") for row in rows)
+    return set(map(are_numbers, columns)) == {True, False} or (is_telling and any(map(are_classes, columns)))
 
 
 def filled_cells(rows: Sequence[Sequence[str]], column: int) -> list[str]:

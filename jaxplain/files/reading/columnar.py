@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxplain.errors import JaxplainError, import_extra
+from jaxplain.errors import JaxplainError, import_extra, summary
 from jaxplain.files.reading.source import Source
-from jaxplain.files.reading.table import Options, Row, Table, Unreadable, quote, summary
+from jaxplain.files.reading.table import Options, Row, Table, Unreadable, quote
 
 _BATCH_ROWS = 512
 
@@ -74,8 +74,13 @@ def _load(datasets: Any, name: str, options: Options) -> tuple[str | None, Any]:
     else:
         builder = datasets.load_dataset_builder(name, options.config)
         # The library reads CSV through pandas, to which "NA" and "null" are missing values.
-        settings = {"keep_default_na": False, "na_values": [""]} if builder.name == "csv" else {}
+        settings: dict[str, Any] = (
+            {"keep_default_na": False, "na_values": [""]} if builder.name == "csv" else {}
+        )
         if options.split is not None:
+            if files := (builder.config.data_files or {}).get(base := options.split.partition("[")[0]):
+                # Or the library would download and prepare the other splits too.
+                settings |= {"data_files": {base: list(files)}, "verification_mode": "no_checks"}
             return options.split, datasets.load_dataset(name, options.config, split=options.split, **settings)
         _choose_split(name, list(builder.config.data_files or ["train"]), None)  # before any download
         loaded = datasets.load_dataset(name, options.config, **settings)

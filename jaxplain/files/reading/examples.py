@@ -14,16 +14,8 @@ from jaxplain.files.reading.answers import answer_spans
 from jaxplain.files.reading.clues import is_number
 from jaxplain.files.reading.columns import choose_columns
 from jaxplain.files.reading.formats import open_table
-from jaxplain.files.reading.table import (
-    MAX_TEXT_CHARACTERS,
-    Columns,
-    Options,
-    RowError,
-    Table,
-    Unreadable,
-    count,
-    fault,
-)
+from jaxplain.files.reading.table import Columns, Options, RowError, Table, Unreadable, count, fault
+from jaxplain.limits import MOST_TEXT_CHARACTERS
 from jaxplain.records import Example
 
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "итого", "合计")
@@ -127,6 +119,7 @@ def read_examples(
     sheet: str | None = None,
     config: str | None = None,
     split: str | None = None,
+    quote: str | None = None,
 ) -> Examples:
     """Read a file, a data set, or "-" for standard input. Options left at None are guessed.
 
@@ -137,20 +130,8 @@ def read_examples(
     text, pair, label, sheet = (
         None if own is None else str(own) for own in (text_column, pair_column, label_column, sheet)
     )
-    options = Options(
-        text_column=text,
-        pair_column=pair,
-        label_column=label,
-        wants_pair=wants_pair,
-        wants_label=wants_label,
-        input_format=input_format,
-        encoding=encoding,
-        delimiter=delimiter,
-        header=header,
-        sheet=sheet,
-        config=config,
-        split=split,
-    )
+    columns, dialect = (text, pair, label, wants_pair, wants_label), (delimiter, quote, header)
+    options = Options(*columns, input_format, encoding, *dialect, sheet, config, split)
     name, table = open_table(source, options)
     return Examples(name, table, choose_columns(name, table, options), wants_label)
 
@@ -167,9 +148,9 @@ def _as_text(value: Any, flag: str) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))  # one missing value makes pandas store whole numbers as floats
     text = value.decode("utf-8", "surrogateescape") if isinstance(value, bytes) else str(value)
-    if len(text) > MAX_TEXT_CHARACTERS:
+    if len(text) > MOST_TEXT_CHARACTERS:
         raise RowError(
-            f"has {len(text):,} characters, over the limit of {MAX_TEXT_CHARACTERS:,}. Split it into parts."
+            f"has {len(text):,} characters, over the limit of {MOST_TEXT_CHARACTERS:,}. Split it into parts."
         )
     if not text.isascii() and (broken := SURROGATE.search(text)):
         raise RowError(f"holds a broken character, the lone surrogate {broken[0]!a}. Remove it.")

@@ -3,9 +3,10 @@
 import os.path
 import re
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from jaxplain.errors import JaxplainError, check_choice
+from jaxplain.errors import JaxplainError, check_choice, warn
 from jaxplain.files.reading.columnar import read_dataset, read_parquet
 from jaxplain.files.reading.delimited import read_delimited
 from jaxplain.files.reading.eraser import is_eraser, read_eraser
@@ -14,6 +15,7 @@ from jaxplain.files.reading.source import Source
 from jaxplain.files.reading.table import Options, Table
 from jaxplain.files.reading.treebank import read_sentences
 from jaxplain.files.reading.workbook import read_workbook
+from jaxplain.limits import MOST_JSON_CHARACTERS
 
 FORMATS = ("csv", "tsv", "text", "json", "jsonl", "parquet", "xlsx", "conllu", "dataset")
 _ALIASES = {
@@ -24,14 +26,11 @@ _ALIASES = {
     "xlsm": "xlsx",
     "conll": "conllu",
 }
+_TABLES = ("csv", "tsv", "text")
+_USED_BY = {"sheet": ["xlsx"], "config": ["dataset"], "split": ["dataset"], "header": [*_TABLES, "xlsx"]}
+_USED_BY |= {"delimiter": [*_TABLES], "quote": [*_TABLES], "encoding": [*_TABLES, "json", "jsonl", "conllu"]}
+_NEEDS = {"sheet": "a workbook", "config": "a data set", "split": "a data set"}
 _SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "xlsx"}
-_UNSUPPORTED = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Office file",
-    b"%PDF-": "a PDF",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"BZh91AY": "compressed with bzip2",
-}
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{0,7}$")
 _JSON_START = re.compile(r'\s*(\{\s*"[^"\n]*"\s*:|\[\s*(\{\s*"|"[^\n]*"\s*[,\]]\s*("|$)))')
@@ -49,16 +48,15 @@ def open_table(given: str | Path, options: Options) -> tuple[str, Table]:
         raise JaxplainError("The input's name is empty. Give a file, a data set, or - for standard input.")
     path = None if str(given) == "-" else Path(os.path.expanduser(given))  # noqa: PTH111 (never raises)
     if path is not None and _is_dataset(str(given), path, options):
-        _refuse_unused(str(given), "a workbook", sheet=options.sheet)
+        _check_unused(str(given), "dataset", options)
         return str(given), read_dataset(str(path), options)
 
     source = Source(path, options.encoding)
     kind = kind or _guess_format(source)
-    _refuse_unused(source.name, "a data set", config=options.config, split=options.split)
+    _check_unused(source.name, kind, options)
     if kind == "xlsx":
-        return source.name, read_workbook(source, options)
-    _refuse_unused(source.name, "a workbook", sheet=options.sheet)
-    if kind == "parquet":
+        table = read_workbook(source, options)
+    elif kind == "parquet":
         table = read_parquet(source)
     elif kind in ("json", "jsonl"):
         table = read_json(source, kind, options)
@@ -90,19 +88,18 @@ def _guess_format(source: Source) -> str:
     for signature, kind in _SIGNATURES.items():
         if head.startswith(signature):
             return kind
-    for signature, what in _UNSUPPORTED.items():
-        if head.startswith(signature):
-            raise JaxplainError(f"{source.name} is {what}. Save it as CSV, xlsx or plain text.")
     extension = source.suffix.removeprefix(".")
     kind = _ALIASES.get(extension, extension)
     if kind in ("json", "jsonl", "parquet", "xlsx", "conllu"):
         return kind
-    if _JSON_START.match(source.head(4096).decode(source.encoding, "ignore").lstrip("\ufeff")):
+    if _JSON_START.match("".join(islice(source.lines(MOST_JSON_CHARACTERS), 20))[:4096]):
         return "json"
     return kind if kind in ("csv", "tsv") else "text"
 
 
-def _refuse_unused(name: str, needs: str, **given: str | None) -> None:
-    for option, value in given.items():
-        if value is not None:
-            raise JaxplainError(f"--{option} is for {needs}, and {name} is not one. Leave it out.")
+def _check_unused(name: str, kind: str, options: Options) -> None:
+    for option, kinds in _USED_BY.items():
+        if getattr(options, option) is not None and kind not in kinds:
+            if needs := _NEEDS.get(option):
+                raise JaxplainError(f"--{option} is for {needs}, and {name} is not one. Leave it out.")
+            warn(f"--{option} has no effect on {name}, which is read as {kind}.")

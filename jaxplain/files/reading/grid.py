@@ -5,7 +5,7 @@ from itertools import islice
 from statistics import mode
 from typing import Any
 
-from jaxplain.errors import JaxplainError
+from jaxplain.errors import JaxplainError, warn
 from jaxplain.files.reading import clues
 from jaxplain.files.reading.table import SAMPLE_ROWS, Options, Row, Table, count, fault, quote
 
@@ -97,6 +97,11 @@ def _find_header(name: str, sample: Sequence[Row], unit: str, options: Options) 
     fits, stands_out = _fits(first, below), _stands_out(first, below)
     wordy = any(map(clues.is_sentence, first))
     if stands_out and not fits and not wordy:
+        if not any(clues.are_numbers(clues.filled_cells(below, column)) for column in range(len(first))):
+            shown = quote(", ".join(first), 60)  # it may also be the one row of a rare class
+            warn(
+                f"{name}: {shown} is taken to name the columns. If it is data, say --no-header; if not, --header."
+            )
         return at
     if not stands_out and (fits or wordy):
         return None

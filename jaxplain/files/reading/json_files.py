@@ -8,21 +8,11 @@ from typing import Any
 from jaxplain.errors import JaxplainError
 from jaxplain.files.reading import clues
 from jaxplain.files.reading.source import Source
-from jaxplain.files.reading.table import (
-    MAX_JSON_CHARACTERS,
-    MAX_JSON_DEPTH,
-    MAX_JSON_KEYS,
-    Options,
-    Row,
-    RowError,
-    Table,
-    fault,
-    quote,
-)
+from jaxplain.files.reading.table import Options, Row, RowError, Table, fault, quote
+from jaxplain.limits import MOST_JSON_CHARACTERS, MOST_JSON_KEYS, MOST_JSON_VALUES
 
 Records = Callable[[], Iterable[tuple[int, Any]]]
 BLANK_LINE = object()
-_TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels. Flatten it."
 
 
 def read_json(source: Source, kind: str, options: Options) -> Table:
@@ -58,7 +48,7 @@ def json_lines(source: Source) -> Iterator[tuple[int, Any]]:
 
 def _holds_a_record_a_line(source: Source, kind: str) -> bool:
     """Either extension is found on either kind of file, so the first lines decide."""
-    lines = source.lines(MAX_JSON_CHARACTERS) if kind == "json" else source.lines()
+    lines = source.lines(MOST_JSON_CHARACTERS) if kind == "json" else source.lines()
     top = [line.strip() for line in islice(filter(str.strip, lines), 2)]
     if len(top) < 2:
         return not top
@@ -71,11 +61,11 @@ def _holds_a_record_a_line(source: Source, kind: str) -> bool:
 
 def _load(source: Source) -> Any:
     lines, size = [], 0
-    for line in source.lines(MAX_JSON_CHARACTERS):
+    for line in source.lines(MOST_JSON_CHARACTERS):
         lines.append(line)
-        if (size := size + len(line)) > MAX_JSON_CHARACTERS:
+        if (size := size + len(line)) > MOST_JSON_CHARACTERS:
             raise JaxplainError(
-                f"{source.name} is over the limit of {MAX_JSON_CHARACTERS:,} characters. Save it as JSONL."
+                f"{source.name} is over the limit of {MOST_JSON_CHARACTERS:,} characters. Save it as JSONL."
             )
     try:
         return _decode("".join(lines))
@@ -110,21 +100,12 @@ _DECODER = json.JSONDecoder(
 
 
 def _decode(text: str) -> Any:
+    if len(text) > MOST_JSON_VALUES and sum(map(text.count, ",[{")) > MOST_JSON_VALUES:
+        raise RowError(f"it is over the limit of {MOST_JSON_VALUES:,} commas and brackets. Save it as JSONL.")
     try:
-        value = _DECODER.decode(text)
+        return _DECODER.decode(text)
     except RecursionError:
-        raise RowError(_TOO_DEEP) from None
-    level = [value]
-    for _ in range(MAX_JSON_DEPTH + 1):
-        nested = [item.values() if isinstance(item, dict) else item for item in level if _is_nested(item)]
-        if not nested:
-            return value
-        level = [child for children in nested for child in children]
-    raise RowError(_TOO_DEEP)
-
-
-def _is_nested(value: Any) -> bool:
-    return isinstance(value, dict | list)
+        raise RowError("JSON is nested deeper than Python can read. Flatten it.") from None
 
 
 def _is_squad(document: Any) -> bool:
@@ -176,8 +157,8 @@ def _tabulate(name: str, records: Records, unit: str) -> Table:
             raise fault(name, unit, number, 'neither an object nor a string. Write it as {"text": ...}.')
         if record is not BLANK_LINE and record is not None:
             keys |= dict.fromkeys(record if isinstance(record, dict) else ["text"])
-        if len(keys) > MAX_JSON_KEYS:
-            reason = f"past the limit of {MAX_JSON_KEYS:,} different keys. Give every record the same keys."
+        if len(keys) > MOST_JSON_KEYS:
+            reason = f"past the limit of {MOST_JSON_KEYS:,} different keys. Give every record the same keys."
             raise fault(name, unit, number, reason)
 
     def rows() -> Iterator[Row]:

@@ -6,17 +6,12 @@ from typing import Any
 
 from jaxplain.errors import JaxplainError
 
-MAX_TEXT_CHARACTERS = 1_000_000
-MAX_LINE_CHARACTERS = 16_000_000
-MAX_JSON_CHARACTERS = 500_000_000
-MAX_JSON_DEPTH = 100
-MAX_JSON_KEYS = 10_000
 SAMPLE_ROWS = 200  # guesses rest on this many rows; checks cover them all
 
 Row = tuple[int, Sequence[Any]]  # its number in the file, from 1, and its values
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Options:
     text_column: str | None
     pair_column: str | None
@@ -26,6 +21,7 @@ class Options:
     input_format: str | None
     encoding: str | None
     delimiter: str | None
+    quote: str | None
     header: bool | None
     sheet: str | None
     config: str | None
@@ -77,9 +73,3 @@ def quote(value: str, most: int = 40) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def summary(error: BaseException) -> str:
-    """Another library's error, on one line."""
-    printable = "".join(character if character.isprintable() else " " for character in str(error)[:300])
-    return " ".join(printable.split()).rstrip(".") or type(error).__name__

@@ -1,11 +1,11 @@
-"""Sentences and their dependency parses, from CoNLL-U or from spaCy."""
+"""Sentences and their dependency parses, from CoNLL-U."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from jaxplain.errors import JaxplainError, import_extra
+from jaxplain.errors import JaxplainError
 from jaxplain.files.reading.source import Source
 from jaxplain.files.reading.table import Row, Table, fault
 from jaxplain.records import Parse
@@ -51,19 +51,3 @@ def read_parses(path: str | Path, encoding: str | None = None) -> Iterator[Parse
                 f"{source.name} is not parsed CoNLL-U, at sentence {number}. "
                 "Give ten columns a word, with HEAD and DEPREL filled in."
             ) from error
-
-
-def parse_with_spacy(texts: Iterable[str], pipeline: str) -> Iterator[Parse]:
-    spacy = import_extra("spacy", "spacy", "Parsing raw text")
-    try:
-        parser = spacy.load(pipeline)
-    except OSError as error:
-        raise JaxplainError(f"spaCy has no {pipeline}. Run: python -m spacy download {pipeline}") from error
-    if "parser" not in parser.pipe_names:
-        raise JaxplainError(f"spaCy's {pipeline} has no dependency parser. Choose one that has.")
-    for document in parser.pipe(" ".join(text.split()) for text in texts):
-        yield Parse(
-            [word.text for word in document],
-            [-1 if word.head.i == word.i else word.head.i for word in document],
-            [word.dep_ for word in document],
-        )

@@ -6,17 +6,20 @@ import warnings
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
+from zipfile import ZipFile
 
-from jaxplain.errors import JaxplainError, import_extra
+from jaxplain.errors import JaxplainError, import_extra, summary, warn
 from jaxplain.files.reading import clues
 from jaxplain.files.reading.grid import grid_table, named_header, sample_rows
 from jaxplain.files.reading.source import Source
-from jaxplain.files.reading.table import SAMPLE_ROWS, Options, Row, Table, Unreadable, quote, summary
+from jaxplain.files.reading.table import SAMPLE_ROWS, Options, Row, Table, Unreadable, quote
+from jaxplain.limits import MOST_SHEET_CELLS, MOST_SHEET_ROWS, MOST_WORKBOOK_BYTES
 
 _NO_RESULT = Unreadable(
     "holds a formula without a saved result. Save the workbook from a spreadsheet program, "
     "or format the cell as text."
 )
+_ERRORS = {"#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#N/A", "#SPILL!", "#CALC!"}
 
 
 def read_workbook(source: Source, options: Options) -> Table:
@@ -24,6 +27,10 @@ def read_workbook(source: Source, options: Options) -> Table:
     try:
         with source.unpacked().open("rb") as stream, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions, which do not matter here
+            if sum(entry.file_size for entry in ZipFile(stream).infolist()) > MOST_WORKBOOK_BYTES:
+                raise JaxplainError(
+                    f"{source.name} unpacks to over {MOST_WORKBOOK_BYTES:,} bytes. Save it as CSV."
+                )
             # Only a second reading tells an empty cell from a formula that was never computed.
             results = openpyxl.load_workbook(stream, read_only=True, data_only=True)
             formulas = openpyxl.load_workbook(stream, read_only=True)
@@ -35,6 +42,8 @@ def read_workbook(source: Source, options: Options) -> Table:
         raise JaxplainError(
             f"{source.name} is not a readable xlsx workbook ({summary(error)}). Save it again as xlsx or CSV."
         ) from error
+    if errors := [number for number, row in rows if not _ERRORS.isdisjoint(row)]:
+        warn(f"{source.name}, row {errors[0]}: an error such as #NAME? is read as text. Mend such cells.")
     width = max((len(row) for _, row in rows), default=0)
 
     def cells() -> Iterator[Row]:
@@ -79,7 +88,13 @@ def _rows(results: Any, formulas: Any) -> Iterator[Row]:
     # Some programs record a wrong size, and openpyxl would stop there.
     results.reset_dimensions()
     formulas.reset_dimensions()
+    width = 0
     for number, (cells, written) in enumerate(zip(results.rows, formulas.rows, strict=True), 1):
+        if number > MOST_SHEET_ROWS or number * (width := max(width, len(cells))) > MOST_SHEET_CELLS:
+            raise JaxplainError(
+                f"The sheet {quote(results.title)} reaches past the limit of {MOST_SHEET_ROWS:,} rows or "
+                f"{MOST_SHEET_CELLS:,} cells. Delete stray cells far from the table, or save it as CSV."
+            )
         row = list(map(_as_shown, cells, written))
         while row and row[-1] == "":
             row.pop()

@@ -1,0 +1,106 @@
+"""From one folder, jaxplain and `transformers` make the same ids and the same prediction.
+
+Each seed draws tokenizer and config settings for a tiny checkpoint. A new family in `tests/families.py` joins
+by itself; give it a line in CONFIGS for the options that only it has.
+"""
+
+import json
+import random
+import shutil
+
+import jax
+import pytest
+
+import jaxplain as jx
+from tests.families import FAMILIES, VOCABULARY_SIZE, checkpoint
+from tests.support import error
+
+pytestmark = pytest.mark.peer
+torch = pytest.importorskip("torch")
+hf = pytest.importorskip("transformers")
+
+ACTIVATIONS = ["gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "relu", "silu"]
+_BERT = {"hidden_act": ACTIVATIONS, "layer_norm_eps": [1e-12, 1e-2], "num_attention_heads": [1, 4]}
+CONFIGS = {
+    "bert": _BERT | {"is_causal": [False]},
+    "roberta": _BERT | {"pad_token_id": [1]},
+    "xlm-roberta": _BERT,
+    "distilbert": {"activation": ACTIVATIONS, "sinusoidal_pos_embds": [True], "num_attention_heads": [1, 4]},
+    "gpt2": {
+        "activation_function": ACTIVATIONS,
+        "layer_norm_epsilon": [1e-2],
+        "scale_attn_weights": [False],
+        "scale_attn_by_inverse_layer_idx": [True],
+        "reorder_and_upcast_attn": [True],
+        "num_attention_heads": [1, 4],
+    },
+}
+PROBLEMS = {"problem_type": ["regression", "multi_label_classification", "single_label_classification"]}
+TOKENIZERS = {
+    "truncation_side": ["left"],
+    "padding_side": ["left"],
+    "model_max_length": [9, 14, 10_000],
+    "model_input_names": [["input_ids", "attention_mask"]],
+    "do_lower_case": [False],
+    "strip_accents": [False],
+    "add_prefix_space": [True, False],
+    "add_bos_token": [True],
+    "add_eos_token": [True],
+    "split_special_tokens": [True],
+}
+WORDS = ["the", "Film", "is", "good", "café", "not", "dull", "[E1]", "zigzag", "isn't", "😀", " "]
+
+
+def drawn(generator, choices):
+    return {key: generator.choice(values) for key, values in choices.items() if generator.random() < 0.4}
+
+
+def update(path, changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.filterwarnings("ignore::jaxplain.errors.JaxplainWarning")
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 16))]
+)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_prediction_is_that_of_transformers(family, seed, tmp_path):
+    generator, folder = (
+        random.Random(f"{family} {seed}"),
+        shutil.copytree(checkpoint(family), tmp_path / "model"),
+    )
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["[E1]"], special_tokens=generator.random() < 0.7)
+    tokenizer.save_pretrained(folder)
+    assert len(tokenizer) <= VOCABULARY_SIZE
+    update(folder / "tokenizer_config.json", drawn(generator, TOKENIZERS))
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    words = WORDS + [tokenizer.mask_token] * (tokenizer.mask_token is not None)
+    texts, pairs = ([" ".join(["a", *generator.choices(words, k=n)]) for n in (1, 4, 40)] for _ in range(2))
+    pairs = generator.choice([pairs[::-1], pairs, None])
+    changes = drawn(generator, CONFIGS.get(family, {}) | PROBLEMS)
+    if family == "gpt2":
+        last_id = tokenizer(texts[0], pairs and pairs[0])["input_ids"][-1]
+        changes["pad_token_id"] = generator.choice([None, tokenizer.eos_token_id, last_id])
+    update(folder / "config.json", changes)
+
+    explainer = jx.Explainer(folder, progress=False)
+    results = explainer.explain(texts, "random", pairs=pairs)
+    logits = jax.device_get(jx.logits(explainer.params, jx.encode(explainer.tokenizer, texts, pairs)))
+    peer = hf.AutoModelForSequenceClassification.from_pretrained(folder, attn_implementation="eager").eval()
+    pipeline = hf.pipeline("text-classification", peer, tokenizer=tokenizer, device="cpu")
+    cutting = {
+        "truncation": True,
+        "max_length": min(tokenizer.model_max_length, explainer.params.config.max_length),
+    }
+    for row, result in enumerate(results):
+        given = {"text": texts[row]} | ({"text_pair": pairs[row]} if pairs else {})
+        inputs = tokenizer(**given, **cutting, return_tensors="pt")
+        assert result.tokens == tokenizer.convert_ids_to_tokens(inputs["input_ids"][0].tolist())
+        with torch.no_grad():
+            assert error(logits[row], peer(**inputs).logits[0]) < 1e-4
+        served = pipeline(given, **cutting)
+        assert (result.label, result.probability) == (
+            served["label"],
+            pytest.approx(served["score"], abs=1e-4),
+        )

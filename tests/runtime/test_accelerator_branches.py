@@ -1,0 +1,91 @@
+"""What jaxplain does differently on an accelerator, run on a CPU. A model's new name makes it trace anew."""
+
+import json
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+import jaxplain as jx
+from jaxplain.cli import backend
+from jaxplain.methods import calling
+from jaxplain.passes.memory import needed_bytes
+from jaxplain.runtime import hosts
+from tests.families import checkpoint, explainer, model, sentences, tokenizer
+from tests.support import error
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    return lambda name="gpu": monkeypatch.setattr(jax, "default_backend", lambda: name)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.15)])
+def test_batches_products_and_tiles(dtype, tolerance, pretend):
+    texts, methods = sentences(40), ["gradsam", "attcat"]
+    expected = explainer().explain(texts, methods, target=0)
+    pretend()
+    own = jx.Explainer(model().configured(name="gpu", tile=48), tokenizer(), dtype=dtype, batch_tokens=128)
+    results = own.explain(texts, methods, target=0)
+    for name in methods:
+        assert (
+            error(*(np.concatenate([e.scores[name] for e in each]) for each in (results, expected)))
+            < tolerance
+        )
+
+
+def test_a_pure_function_takes_fewer_steps_at_once_to_fit(pretend, monkeypatch):
+    def planned():
+        function = jax.jit(
+            lambda batch: jx.integrated_gradients(model().configured(name="gpu"), batch, steps=64)
+        )
+        return needed_bytes(function.lower(jx.encode(tokenizer(), "a film", pad_to=64)).compile())
+
+    pretend()
+    roomy = planned()
+    monkeypatch.setattr(calling, "usable_bytes", lambda: roomy / 4)
+    assert planned() <= roomy / 4
+
+
+def test_what_a_device_cannot_do_is_refused(pretend, monkeypatch, x64):
+    def without_cpu(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return jax.devices()
+
+    params = model().configured(name="no cpu")
+    monkeypatch.setattr(jax, "local_devices", without_cpu)
+    with pytest.raises(jx.JaxplainError, match="JAX_PLATFORMS"):
+        jx.attention_flow(params, jx.encode(tokenizer(), "a"))
+    pretend("tpu")
+    with pytest.raises(jx.JaxplainError, match="TPU has no 64-bit"):
+        jx.load_model(checkpoint(), "float64")
+
+
+def test_hosts_exchange_bounded_pieces(monkeypatch):
+    ours, theirs, sizes = ["é" * 40], {"long": list(range(90))}, []
+    message = json.dumps(theirs).encode()
+    pieces = iter([len(message).to_bytes(8), *(message[at : at + 64] for at in range(0, len(message), 64))])
+
+    def allgather(own):
+        sizes.append(own.nbytes)
+        return np.stack([own, np.frombuffer(next(pieces).ljust(len(own), b"\0"), np.uint8)])
+
+    monkeypatch.setattr(hosts, "_PIECE_BYTES", 64)
+    monkeypatch.setattr(hosts.multihost_utils, "process_allgather", allgather)
+    two = hosts.Hosts(False)
+    two.count = 2
+    assert two.gather(ours) == [ours, theirs] and max(sizes) == 64
+
+
+@pytest.mark.parametrize(("tasks", "devices"), [("2", [0, 1, 2, 3]), ("8", None)])
+def test_under_slurm_a_lone_task_takes_all_its_gpus(tasks, devices, monkeypatch):
+    variables = {"SLURM_NTASKS": tasks, "SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "4,5,6,7"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    given = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda **settings: given.update(settings))
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    backend.join_hosts(SimpleNamespace(coordinator=None, hosts=None, host_index=None, distributed=True))
+    assert given["local_device_ids"] == devices
