@@ -1,14 +1,25 @@
 """The tables of performance.md, with a column for each file in `bench/results/speed/`."""
 
+from matplotlib.figure import Figure
+
 from bench.common import RESULTS, recorded, table
+
+
+def _machines():
+    paths = sorted((RESULTS / "speed").glob("*.json"))
+    return {path.stem.replace("-", " ").title(): recorded(path) for path in paths}
+
+
+def _only(job):
+    """The one machine that has a result for this job, and that result."""
+    (found,) = [(machine, own[job]) for machine, own in _machines().items() if job in own]
+    return found
 
 
 def _table(lines):
     """`lines` maps a label to a path into the results, and a format for what lies there."""
-    machines = {
-        path.stem.replace("-", " ").title(): recorded(path)
-        for path in sorted((RESULTS / "speed").glob("*.json"))
-    }
+    jobs = {path.partition(".")[0] for path, _ in lines.values()}
+    machines = {machine: found for machine, found in _machines().items() if jobs & found.keys()}
 
     def cell(found, path, form):
         try:
@@ -49,8 +60,44 @@ def gradsam_speed():
     return _by_dtype("gradsam", lines)
 
 
-def reviews_speed():
-    return _by_dtype("reviews", {"texts a second": "{texts_per_second:.2f}", "over tuned PyTorch": _TUNED})
+def long_speed():
+    jobs = {
+        "reviews": "BERT-base, reviews of 512 tokens",
+        "long_bert": "Four BERT-base blocks, 2,048 tokens",
+        "long_gpt2": "Four GPT-2 blocks, 2,048 tokens",
+    }
+    rows = []
+    for machine, found in _machines().items():
+        for job in filter(found.__contains__, jobs):
+            own = found[job]["float32"]
+            contestants = ("jaxplain", "pytorch_tuned", "pytorch_fused")
+            times = (f"{own['seconds'][name] / own['texts']:.2f} s" for name in contestants)
+            rows.append((f"`{job}`: {jobs[job]}", machine, *times, _TUNED.format_map(own)))
+    return table(("A text takes", "On", "jaxplain", "Tuned PyTorch", "Fused, no scores", "Over tuned"), rows)
+
+
+def long_command():
+    machine, own = _only("long_command")
+    return (
+        f"The whole command, with Grad-SAM and AttCAT on {own['tokens']:,} tokens of reviews and `--save-memory`, "
+        f"takes {own['seconds']:.0f} s and {own['peak_gigabytes']:.1f} GB on {machine} (`long_command`)."
+    )
+
+
+def plot_lengths():
+    machine, found = _only("lengths")
+    names = {"pytorch": "Tuned PyTorch", "jaxplain": "jaxplain", "saving": "jaxplain, save_memory"}
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    measures = {"seconds": "seconds a text", "peak_gigabytes": "peak memory, GB"}
+    for axes, (measure, label) in zip(figure.subplots(1, 2), measures.items(), strict=True):
+        for contestant, name in names.items():
+            points = {int(tokens): own[measure] for tokens, own in found[contestant].items() if own}
+            axes.plot(list(points), list(points.values()), marker="o", label=name)
+        axes.set(xlabel="tokens", ylabel=label, xticks=list(map(int, found["jaxplain"]))[1:], xlim=0, ylim=0)
+        axes.grid(alpha=0.3)
+    axes.legend()
+    figure.suptitle(f"Grad-SAM with BERT-base in float32, on two cores of {machine}")
+    return figure
 
 
 def evaluation_speed():
@@ -103,13 +150,6 @@ def _levels(own):
 def memory_use():
     return _table(
         {
-            "`memory`: Grad-SAM on 8 texts of 512 tokens": ("memory.peak_gigabytes", "{default:.2f}"),
-            "The same, all in one batch": ("memory.peak_gigabytes", "{one_batch:.2f}"),
-            "The same, with `save_memory`; and its time over the default's": (
-                "memory",
-                "{peak_gigabytes[one_batch_saving]:.2f}; {saving_takes:.2f}×",
-            ),
-            "The same batch in PyTorch": ("memory.peak_gigabytes", "{pytorch_one_batch:.2f}"),
             "`integrated_gradients`: 16 and 512 steps": (
                 "integrated_gradients.peak_gigabytes_by_steps",
                 lambda own: f"{own['16']:.2f} and {own['512']:.2f}",
@@ -124,4 +164,4 @@ def memory_use():
     )
 
 
-TABLES = (gradsam_speed, reviews_speed, evaluation_speed, other_speeds, memory_use)
+TABLES = (gradsam_speed, long_speed, long_command, evaluation_speed, other_speeds, memory_use)

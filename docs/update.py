@@ -68,3 +68,4 @@ if __name__ == "__main__":
     for path in pages():
         path.write_text(filled(path.read_text(encoding="utf-8")), encoding="utf-8")
     faithfulness.plot().savefig(ROOT / "docs" / "choosing.png", dpi=100)
+    speed.plot_lengths().savefig(ROOT / "docs" / "lengths.png", dpi=100)
