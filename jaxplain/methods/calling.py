@@ -20,7 +20,7 @@ from jaxplain.models.heads import CustomHead
 from jaxplain.models.row import Row, over_rows
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.memory import planned_bytes, usable_bytes
+from jaxplain.passes.memory import devices_for, planned_bytes, usable_bytes
 from jaxplain.passes.run import Run
 from jaxplain.passes.sampling import variants_at_once
 from jaxplain.passes.subject import Subject, check_untraced, on_the_host, one_by_one
@@ -109,7 +109,8 @@ def _scores(model: Transformer, rows: Row, target: Target, calls: list[Call], at
 
 def _scores_within_memory(model: Transformer, rows: Row, target: Target, calls: list[Call]) -> list[Array]:
     """Where the compiler's plan would not fit, fewer variants run at a time; at last, blocks are computed again."""
-    config, usable, at_once = model.config, usable_bytes(), variants_at_once(rows)
+    config, at_once = model.config, variants_at_once(rows)
+    usable = usable_bytes() * devices_for(len(rows.segments))
     floats_a_token = config.layers * (
         config.width + config.feed_forward_width + config.heads * rows.width / 8
     )

@@ -25,6 +25,11 @@ def usable_bytes() -> float:
     return _USABLE_OF_HOST * total_bytes() / jax.local_device_count()
 
 
+def devices_for(rows: int) -> int:
+    """Over how many memories a batch may be spread. Under jit, whether it is cannot be seen."""
+    return 1 if jax.default_backend() == "cpu" else min(rows, jax.device_count())
+
+
 def needed_bytes(compiled: Any) -> int:
     """By the compiler's own plan, which covers whatever the method keeps."""
     plan = compiled.memory_analysis()
@@ -47,8 +52,7 @@ def is_out_of_memory(error: Exception) -> bool:
 def check_dense_fits(what: str, width: int, rows: int, bytes_a_pair: float, instead: str) -> None:
     """Refuse work that keeps something for every pair of tokens, where that alone is more than all memory."""
     needed = rows * width**2 * bytes_a_pair
-    # A batch may be spread over the devices, and one row may not.
-    available = total_bytes() * (1 if jax.default_backend() == "cpu" else min(rows, jax.device_count()))
+    available = total_bytes() * devices_for(rows)
     if needed > available:
         texts, smaller = ("a row", "") if rows == 1 else (f"{rows} rows", "pass fewer texts at a time, ")
         raise JaxplainError(

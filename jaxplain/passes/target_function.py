@@ -37,9 +37,8 @@ def as_it_is_now(function: LogitFunction, config: Config) -> LogitFunction:
         raise JaxplainError(f"The target function gives {found}. It must give a scalar.")
     program: Callable[..., Any] = _Program("", traced.jaxpr)
     if "custom_" in str(traced.jaxpr) and jnp.issubdtype(result.dtype, jnp.floating):
-        program = jax.value_and_grad(
-            program, argnums=1
-        )  # a derivative rule of its own is part of what it computes
+        # A derivative rule of its own is part of what it computes.
+        program = jax.value_and_grad(program, argnums=1)
     shapes = [jax.ShapeDtypeStruct(own.aval.shape, own.aval.dtype) for own in traced.jaxpr.constvars]
     text = jax.jit(lambda *inputs: program(*inputs), keep_unused=True).lower(shapes, logits).as_text()
     return jax.tree_util.Partial(_Program(text, traced.jaxpr), [jnp.array(own) for own in traced.consts])

@@ -40,6 +40,7 @@ from jaxplain.training.step import STEPS_A_CALL, adamw, make_steps, stacked
 
 NotNegative = Annotated[float, Between(0)]
 _DATA = ("texts", "labels", "pairs", "answers", "rationales")
+_INCIDENTAL = {*_DATA, "validation", "output", "checkpoint_every", "resume", "progress", "revision"}
 _UNFINISHED = "unfinished-run"
 
 
@@ -126,16 +127,7 @@ def finetune(
     )
     with owning(folder, is_folder=True) if folder else nullcontext():
         if folder:
-            incidental = {
-                *_DATA,
-                "validation",
-                "output",
-                "checkpoint_every",
-                "resume",
-                "progress",
-                "revision",
-            }
-            options = {name: value for name, value in given.items() if name not in incidental}
+            options = {name: value for name, value in given.items() if name not in _INCIDENTAL}
             # The head is drawn from the seed, and another machine may round its last bits differently.
             model = engine.model
             body = [model.words, model.positions, model.token_types, model.norm, model.blocks]

@@ -214,6 +214,10 @@ def test_a_terminal_that_lacks_a_character_gets_an_escape():
     assert "\\u2211" in finish(start("explain", "∑ film", "-m", checkpoint(), PYTHONIOENCODING="cp1252"))[0]
 
 
+def test_methods_are_listed_in_any_encoding():
+    assert "gradsam" in finish(start("methods", PYTHONIOENCODING="cp1252"))[0]
+
+
 def test_the_output_may_be_a_url(jaxplain, tmp_path):
     (tmp_path / "bucket").mkdir()
     jaxplain("explain", "a film", "-o", f"file://{tmp_path}/bucket/out.jsonl")

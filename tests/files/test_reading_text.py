@@ -243,6 +243,13 @@ def test_dialects(read, content, texts):
     assert [example.text for example in read(content)] == texts
 
 
+@pytest.mark.filterwarnings("ignore:.*quote marks around a cell")
+@pytest.mark.parametrize("late", ["Bad, I say", 'Bad "film"'])
+def test_quotations_in_single_marks_do_not_hide_a_files_double_quotes(read, late):
+    rows = [("'Wow'", "1"), ("fine", "0")] * 150 + [(late, "0")]
+    assert pairs(read(table([HEADER, *rows]))) == rows
+
+
 def test_quote_settles_a_late_or_idle_mark(read):
     content = "text,label\n" + "fine,1\n" * 300 + "'Bad, I say',0\n"
     with pytest.raises(JaxplainError, match="line 302: 3 fields"):

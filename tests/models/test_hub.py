@@ -61,6 +61,8 @@ def server(tmp_path, monkeypatch):
 def test_the_tokenizer_comes_from_the_models_revision(server):
     assert jx.Explainer(jx.load_model("some/model", revision="old")).tokenizer.model_max_length == 7
     assert jx.Explainer(jx.load_model("some/model")).tokenizer.model_max_length == 64
+    with pytest.raises(jx.JaxplainError, match="neither a folder nor a model"):
+        jx.finetune("some/model", ["a", "film"], [0, 1], revision="unknown")
 
 
 @pytest.mark.parametrize(("revision", "offline"), [(None, False), (MAIN, True)])

@@ -1,12 +1,19 @@
 """A saved run is told from any other, and still resumes after an upgrade."""
 
+import functools
 import json
+import operator
+import re
 import shutil
 from dataclasses import dataclass, make_dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
 import pytest
+from flax import nnx
 
 import jaxplain as jx
 from jaxplain.methods.registry import read_method
@@ -108,3 +115,12 @@ def test_the_sample_of_unfinished_training_resumes(tmp_path, monkeypatch):
     )
     assert 1 not in saved and 2 in saved
     assert error(jx.logits(resumed, batch), jx.logits(train(), batch)) < 1e-3
+
+
+def test_the_manuals_step_opens_a_users_own_orbax_checkpoint_of_the_first_release():
+    page = (SAMPLES.parents[1] / "docs" / "training.md").read_text(encoding="utf-8")
+    blank = jax.tree.map(np.zeros_like, model())
+    names = {"jax": jax, "nnx": nnx, "ocp": ocp, "functools": functools, "operator": operator}
+    names |= {"folder": SAMPLES / "own_orbax", "params": blank}
+    exec(re.search(r"```python\n(def stored.*?)```", page, re.DOTALL)[1], names)
+    assert all(map(np.array_equal, jax.tree.leaves(names["params"]), jax.tree.leaves(model())))

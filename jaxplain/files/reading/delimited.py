@@ -114,10 +114,19 @@ def _sniff(head: Sequence[str], separators: list[str]) -> _Dialect:
 
 
 def _with_quotes(source: Source, sniffed: _Dialect, options: Options) -> _Dialect:
-    """Only the whole file shows whether its rows follow the sniffed quoting, or its texts just hold quotes."""
     if options.quote is not None:
         check_choice("--quote", options.quote, _QUOTES)
         sniffed = sniffed._replace(quote=_QUOTES[options.quote])
+    elif sniffed.quote == "'":
+        single = _checked(source, sniffed, options)
+        if single.quote and _fits(source, single, options):
+            return single
+        sniffed = sniffed._replace(quote='"')  # the marks were apostrophes
+    return _checked(source, sniffed, options)
+
+
+def _checked(source: Source, sniffed: _Dialect, options: Options) -> _Dialect:
+    """Only the whole file shows whether its rows follow the sniffed quoting, or its texts just hold quotes."""
     plain, literal = sniffed._replace(escape=""), sniffed._replace(quote="", escape="")
     quoted = next((own for own in (plain, sniffed) if _fits(source, own, options)), None)
     is_usual = quoted and quoted.quote == '"' and quoted.delimiter != "\t"
@@ -127,9 +136,8 @@ def _with_quotes(source: Source, sniffed: _Dialect, options: Options) -> _Dialec
     for row in filter(None, (row for _, row in _table(source, literal, options).rows())):
         kinds |= {_quoting_of(cell, mark) for cell in row if mark in cell} or {"unquoted row"}
     # Cells that are enclosed for no reason, among others that are not, are quotations.
-    if ("needed" in kinds and not quoted) or (
-        quoted and "stray" not in kinds and kinds != {"idle", "unquoted row"}
-    ):
+    is_quoting = "stray" not in kinds and kinds != {"idle", "unquoted row"} if quoted else "needed" in kinds
+    if is_quoting:
         return quoted or plain
     if quoted and "idle" in kinds:
         warn(f"{source.name}: quote marks around a cell are kept as text. To remove them, set --quote.")
