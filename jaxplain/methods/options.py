@@ -115,7 +115,8 @@ def _wanted(annotation: Any, value: Any) -> str | None:
         if _wanted(kind, value) is None and least <= value <= most:
             return None
         return f"{_wanted(kind, None)} from {least}" + (f" to {most:,}" if most < math.inf else " up")
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and abs(value) < math.inf
+    is_finite = isinstance(value, Integral) or (isinstance(value, Real) and math.isfinite(value))
+    is_number = is_finite and not isinstance(value, bool)
     fits, wish = {
         bool: (isinstance(value, bool), "true or false"),
         int: (is_number and isinstance(value, Integral), "a whole number"),

@@ -42,6 +42,7 @@ def start(*arguments, devices=1, pause_after=0, **variables):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        errors="replace",
     )
 
 
