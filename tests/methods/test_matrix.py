@@ -58,7 +58,7 @@ def test_a_method_that_needs_a_class_refuses_a_function(name):
         ("gradsam:variant=x", "Give 'gradsam' or 'att'"),
         ("gradsam:colour=red", "Unknown option"),
         ("gradsam:explain=start", "for question answering"),
-        ("integrated_gradients:steps=0", "from 1 up"),
+        ("integrated_gradients:steps=0", "from 1 to 10,000"),
         ("raw_attention:layer=2", "out of range"),
         ("smooth_grad:reduce=sum", "only rounding error"),
         ("gradient_sensitivity:reduce=sum,wrt=word_embedding", "only rounding error"),

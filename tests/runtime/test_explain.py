@@ -158,7 +158,7 @@ def test_resuming_refuses_another_run(tmp_path):
         (lambda: explainer().explain(texts, "attcat", **settings), "options"),
         (lambda: explainer("distilbert").explain(texts, **settings), "model"),
     ]:
-        with pytest.raises(jx.JaxplainError, match=f"the {changed} changed"):
+        with pytest.raises(jx.JaxplainError, match=f"the {changed} (and .* )?changed"):
             call()
 
 

@@ -120,7 +120,7 @@ def test_a_penalty_moves_the_attribution(kind):
     [
         ({"labels": None}, "either labels, or answers"),
         ({"labels": [1, 1]}, "at least two"),
-        ({"epochs": 0}, "from 1 up"),
+        ({"epochs": 0}, "from 1 to 10,000"),
         ({"resume": True}, "nowhere to resume"),
         ({"validation": {"texts": ["a"], "labels": [7]}}, "do not clearly match"),
         ({"penalty": jx.Penalty(jx.match_rationales, "attention_flow")}, "has no gradient"),
