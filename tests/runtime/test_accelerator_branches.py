@@ -36,9 +36,11 @@ def test_batches_products_and_tiles(dtype, tolerance, pretend):
 
 
 def test_a_pure_function_takes_fewer_steps_at_once_to_fit(pretend, monkeypatch):
+    params = model()
+
     def planned():
         function = jax.jit(
-            lambda batch: jx.integrated_gradients(model().configured(name="gpu"), batch, steps=64)
+            lambda batch: jx.integrated_gradients(params.configured(name="gpu"), batch, steps=64)
         )
         return needed_bytes(function.lower(jx.encode(tokenizer(), "a film", pad_to=64)).compile())
 

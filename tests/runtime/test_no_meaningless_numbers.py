@@ -57,12 +57,12 @@ def test_under_jit_a_bad_text_gives_nan_and_leaves_the_others_alone():
     batch["input_ids"][4, 2], batch["token_type_ids"][5, 2], batch["key_mask"][6, 2] = 330, 9, 2
 
     @jax.jit
-    def everything(batch):
+    def everything(params, batch):
         methods = ["gradsam", "random", "iterative_removal:rounds=2,tries=1,base=cat"]
-        scores = jx.attribute(model(), batch, methods, np.zeros(7, int))
-        return jx.logits(model(), batch), jx.aopc(model(), batch, jnp.ones((7, 8)))[:, None], *scores.values()
+        scores = jx.attribute(params, batch, methods, np.zeros(7, int))
+        return jx.logits(params, batch), jx.aopc(params, batch, jnp.ones((7, 8)))[:, None], *scores.values()
 
-    for values in everything(batch):
+    for values in everything(model(), batch):
         assert np.isfinite(values[0]).all() and np.isnan(values[1:]).all()
 
 
