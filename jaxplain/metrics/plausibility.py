@@ -117,11 +117,8 @@ def iou_f1(trial: Trial, *, k: Count | None = None, average: Average = "macro") 
 
     `rationales` is a [B, T] mask. `k` defaults to the mean number of words in a rationale.
     """
-    xp, gold, predicted = (
-        trial.xp,
-        trial.rationales,
-        _runs(_predicted(trial, k))[:k],
-    )  # k words make at most k runs
+    xp, gold = trial.xp, trial.rationales
+    predicted = _runs(_predicted(trial, k))[:k]  # k words make at most k runs
     assert gold is not None
     sizes, gold_sizes = predicted[:, 1:] - predicted[:, :1], gold[:, 1] - gold[:, 0]
     shared = xp.minimum(predicted[:, 1:], gold[:, 1]) - xp.maximum(predicted[:, :1], gold[:, 0])

@@ -44,9 +44,12 @@ class Attention(nnx.Module):
             context = taps("context", layer, taps.record("attended", layer, attended).context)
         return rules.linear(self.out, rules.context(context).swapaxes(0, 1).reshape(context.shape[1], -1))
 
+    def head_size(self, heads: int) -> int:
+        return len(value(self.out.kernel)) // heads
+
     def split(self, qkv: Float[Array, "n qkv"], heads: int) -> tuple[Float[Array, "H n d"], ...]:
         """Queries, keys and values. A key head is repeated for each query head that shares it."""
-        head_size = len(value(self.out.kernel)) // heads
+        head_size = self.head_size(heads)
         key_heads = (qkv.shape[-1] // head_size - heads) // 2
         parts = jnp.split(qkv, [heads * head_size, (heads + key_heads) * head_size], axis=-1)
         by_head = (part.reshape(len(qkv), -1, head_size).swapaxes(0, 1) for part in parts)

@@ -38,6 +38,11 @@ def _rescaling(own: Array, other: Array, whole: Array) -> Array:
     return divide(divide(abs(own), abs(own) + abs(other)) * whole, own)
 
 
+def _half_share(relevance: Array, product: Array) -> Array:
+    """What each factor of a product of activations gets, for a unit of that product."""
+    return 0.5 * divide(relevance, product)
+
+
 def _clone(relevance: Array, x: Array) -> Array:
     return x * divide(relevance, x)
 
@@ -99,7 +104,7 @@ class CheferRules(GradientRules):
         return with_backward(lambda heads, _: attend(heads), self._through_attention)(heads, self.membership)
 
     def to_attention(self, incoming: Array, context: Array, column_sums: Array) -> ToAttention:
-        return ToAttention(0.5 * divide(incoming, context), times_attention=True)
+        return ToAttention(_half_share(incoming, context), times_attention=True)
 
     def _through_attention(
         self, incoming: Attended, attended: Attended, heads: Heads, membership: Bool[Array, "S n"]
@@ -113,13 +118,13 @@ class CheferRules(GradientRules):
             row_sums = [x.sum(-1, keepdims=True) for x in (to_scores, to_attention)]
             if self.projection_rule == "conv1d":
                 to_scores = _clone(to_scores, scores)
-            z = 0.5 * divide(to_scores, scores / tile.scale)
+            z = _half_share(to_scores, scores / tile.scale)
             return (
                 (tile.onto_queries(z, tile.keys), row_sums),
                 (tile.onto_keys(z, tile.queries), tile.onto_keys(attention, y)),
             )
 
-        y = 0.5 * divide(incoming.context, attended.context)
+        y = _half_share(incoming.context, attended.context)
         (to_queries, row_sums), (to_keys, to_values) = sweep(in_tile, heads, attended, y)
         to_queries, to_keys = heads.queries * to_queries, heads.keys * to_keys.mT
         if self.rule_set == "chefer":

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxplain.models.attention.attending import attend
-from jaxplain.models.layers import value
 from jaxplain.models.row import Row
 from jaxplain.models.taps import Site, Taps
 from jaxplain.models.transformer import Transformer
@@ -86,7 +85,7 @@ class Forward:
         shapes: dict[Site, tuple[int, ...]] = {("hidden", 0): (tokens, width)}
         for layer, block in enumerate(model.blocks):
             queries = len(self._row.readout) if self._is_pruned(layer) else tokens
-            head_size = len(value(block.attention.out.kernel)) // heads
+            head_size = block.attention.head_size(heads)
             shapes["values", layer] = (heads, tokens, head_size)
             shapes["column_sums", layer] = (heads, tokens)
             shapes["context", layer] = (heads, queries, head_size)

@@ -18,6 +18,7 @@ from jaxplain.passes.attention_maps import AttentionMaps
 from jaxplain.passes.forward import Forward, Gradients, Tensors
 from jaxplain.passes.gradient import GradientRules
 from jaxplain.passes.memory import check_dense_fits
+from jaxplain.passes.removal import overwritten
 from jaxplain.passes.target import Scalar, Target, class_log_odds, from_log_odds, log_odds_of
 
 Input = Literal["embedding_output", "word_embedding"]
@@ -139,4 +140,4 @@ class Run:
 
     def words_with(self, token_id: int, where: Bool[Array, " T"]) -> Float[Array, "T D"]:
         """The word embeddings, with another token's in some places."""
-        return jnp.where(where[:, None], self.model.words(token_id), self.model.word_embeddings(self.row))
+        return self.model.word_embeddings(overwritten(self.model, self.row, where, token_id))

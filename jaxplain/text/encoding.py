@@ -93,24 +93,22 @@ class Settings(NamedTuple):
         )
 
 
-def _described(tokenizer: Tokenizer, as_text: set[str]) -> dict[str, Any]:
-    description = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
-    if description["model"]["type"] == "Unigram":
-        # SentencePiece lists control tokens among its pieces, so it could still choose them.
-        for piece in description["model"]["vocab"][:4] + description["model"]["vocab"][-1:]:
-            piece[1] = -1e4 if piece[0] in as_text else piece[1]
-    return description
-
-
 class TextEncoder:
     """A private copy of a tokenizer that never cuts or pads, and reads `[SEP]` in a text as text."""
 
     def __init__(self, tokenizer: Tokenizer, settings: Settings) -> None:
         self.settings = settings
-        special = set(tokenizer.all_special_tokens)
+        description = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+        # SentencePiece lists control tokens among its pieces, so it could still choose them.
+        pieces = description["model"]["vocab"] if description["model"]["type"] == "Unigram" else []
+        controls = [piece for piece in pieces[:4] + pieces[-1:] if piece[0] in tokenizer.all_special_tokens]
+        markers = [(piece, piece[1]) for piece in controls if piece[0] in settings.markers]
+        for piece in controls:
+            piece[1] = -1e4
         # Saved runs know a tokenizer by this, and its settings by a fingerprint of their own.
-        self.fingerprint = hashlib.sha256(json.dumps(_described(tokenizer, special)).encode()).hexdigest()
-        description = _described(tokenizer, special - set(settings.markers))
+        self.fingerprint = hashlib.sha256(json.dumps(description).encode()).hexdigest()
+        for piece, score in markers:
+            piece[1] = score
         for token in description["added_tokens"]:
             # The backend reads what is still marked special as text.
             token["special"] &= settings.splits_markers or token["content"] not in settings.markers
