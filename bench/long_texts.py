@@ -19,8 +19,8 @@ from bench.contestants import scores_by
 from bench.synthetic import write_random_bert, write_random_gpt2
 from bench.throughput import gradsam_against_pytorch
 from bench.whole_runs import COMMAND, whole_process
-from jaxplain.models.config_file import read_config
-from jaxplain.passes.memory import total_bytes
+from jaxplain.checkpoints.config_file import read_config
+from jaxplain.devices.memory import total_bytes
 
 LENGTHS = (512, 1024, 2048, 4096, 8192)
 _LONG_RUN_SECONDS = 5  # past this, one run less its compiling is the time

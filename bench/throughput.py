@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib.util import find_spec
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,9 +11,10 @@ from scipy.stats import spearmanr
 import jaxplain as jx
 from bench.common import Peak, block_weights, interleaved, peak_gigabytes, scale, seconds, worst_error
 from bench.contestants import agreed, compared, scaled, scores_by, settings_of
-from jaxplain.runtime.corpus import Corpus, gold_column
+from jaxplain.corpora.corpus import Corpus, gold_column
+from jaxplain.passes.logit_cache import text_logits
 from jaxplain.training.examples import Epochs, prepare
-from jaxplain.training.step import adamw, loss, make_steps, stacked
+from jaxplain.training.step import Recipe, adamw, loss, make_steps, stacked
 
 EIGHT_METHODS = (
     "gradsam", "attcat", "cat", "raw_attention", "attention_rollout", "attention_gradient",
@@ -146,13 +148,15 @@ def _evaluation(setup, dtype, with_loop):
     """The peers take minutes, so each runs once, between runs of ours."""
     texts, explainer, peak = setup.sentences(32 * scale())[0], setup.explainer(dtype), Peak(dtype)
     pipeline, run_tokens = explainer._pipeline, []
-    run_logits = pipeline.logits
-    pipeline.logits = lambda rows: (
-        run_tokens.extend(len(row["input_ids"]) for row in rows) or run_logits(rows)
-    )
+
+    def counting(engine, rows, limit):
+        run_tokens.extend(len(row["input_ids"]) for row in rows)
+        return text_logits(engine, rows, limit)
+
     job = partial(explainer.evaluate, texts, EIGHT_METHODS, ["aopc", "log_odds"])
     ours = {}
-    own_times = [seconds(lambda: ours.update(job().results)) - pipeline.engine.compile_seconds]
+    with mock.patch("jaxplain.passes.logit_cache.text_logits", counting):
+        own_times = [seconds(lambda: ours.update(job().results)) - pipeline.engine.compile_seconds]
     own_tokens = sum(len(result.tokens) for result in explainer.explain(texts, "random"))
     flops = 2 * block_weights(explainer.params) * (sum(run_tokens) + 3 * own_tokens)
     result, times, peers = {"texts": len(texts), "forward_passes": len(run_tokens)}, {}, {}
@@ -186,11 +190,17 @@ def penalty(setup):
         pipeline, Corpus(texts, None, model.config, gold=gold_column(labels, None, model.config)), "training"
     )
     avoided = sorted({int(text["input_ids"][1]) for text in examples.texts})
-    term, call = jx.Penalty(jx.avoid_tokens(avoided)), explainer._calls("gradsam", 0)["gradsam"]
-    batch, key = next(Epochs(examples, len(texts), 1, 1, 0, False).batches(0)), jax.random.key(0)
+    term, call = jx.Penalty(jx.avoid_tokens(avoided)), explainer._bound("gradsam", 0)["gradsam"]
+    batch, key = (
+        next(Epochs(examples, len(texts), 1, 1, 0, model.config.layout).batches(0)),
+        jax.random.key(0),
+    )
     calm = model.configured(hidden_dropout=0.0, attention_dropout=0.0, head_dropout=0.0)
     value = float(jax.jit(loss, static_argnums=3)(calm, jax.tree.map(lambda x: x[0], batch), key, term, call))
-    optimizer = adamw(1e-8, 1000, 0, 0.01, 1.0)  # so small a rate that every step does the same work
+    # The rate is so small that every step does the same work.
+    optimizer = adamw(
+        Recipe(1, len(texts), 1, 1e-8, warmup=0, weight_decay=0.01, max_gradient_norm=1, seed=0), 1000
+    )
     step, state = make_steps(optimizer, term), [jax.tree.map(jax.numpy.copy, model), optimizer.init(model)]
 
     def ours():

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from bench.common import RESULTS, recorded, table
 from docs import faithfulness, papers, speed
-from jaxplain.methods.registry import all_methods
 from jaxplain.metrics.registry import all_metrics
+from jaxplain.scoring.registry import all_methods
 
 ROOT = Path(__file__).parents[1]
 
@@ -23,7 +23,7 @@ def methods():
 
 def metrics():
     rows = [
-        (f"`{name}`", "higher" if own.higher_is_better else "lower", own.description)
+        (f"`{name}`", "higher" if own.higher_is_better else "lower", own.description())
         for name, own in all_metrics().items()
     ]
     return table(("Metric", "Better", "Measures"), sorted(rows))

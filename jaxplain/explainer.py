@@ -7,34 +7,31 @@ from typing import Any, get_args
 
 import jax
 
+from jaxplain.checkpoints.loading import find_lm_head, load_model
+from jaxplain.checkpoints.tokenizer import check_feeds, default_length, load_tokenizer, special_ids_of
+from jaxplain.corpora.corpus import Corpus, gold_column, named_columns
+from jaxplain.corpora.pipeline import Long, Pipeline
+from jaxplain.devices.engine import Engine
 from jaxplain.errors import JaxplainError, check_choice, check_count, warn
 from jaxplain.evaluation.evaluator import Evaluator
 from jaxplain.evaluation.reporting import build_report
 from jaxplain.files.explanation_json import explanation_from_json, explanation_to_json
-from jaxplain.files.reading.examples import read_examples
+from jaxplain.jobs.fingerprint import chosen_fields, describe, describe_config, describe_function, digest
+from jaxplain.jobs.hosts import Hosts
+from jaxplain.jobs.job import Job
 from jaxplain.limits import LARGEST_COUNT, LARGEST_SEED, MOST_ROWS_A_CHUNK, MOST_TOKENS
-from jaxplain.methods.registry import Call, MethodSpecs, read_methods
 from jaxplain.metrics.registry import MetricSpecs
 from jaxplain.models.config import Precision
 from jaxplain.models.heads import LMHead
-from jaxplain.models.loading import find_lm_head, load_model
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer, weights_of
+from jaxplain.records import Item
 from jaxplain.results import Explanation, Explanations, Report
-from jaxplain.runtime.corpus import Corpus, Item, gold_column, named_columns
-from jaxplain.runtime.engine import Engine
-from jaxplain.runtime.fingerprint import chosen_fields, describe, describe_config, describe_function, digest
-from jaxplain.runtime.hosts import Hosts
-from jaxplain.runtime.jobs import Job, progress_bar
-from jaxplain.runtime.pipeline import Long, Pipeline
-from jaxplain.text.encoding import encoder_for
-from jaxplain.text.tokenizer import Tokenizer, check_feeds, default_length, load_tokenizer, special_ids_of
+from jaxplain.scoring.binding import BoundMethod, MethodSpecs, read_methods
+from jaxplain.tasks.task import task_of
+from jaxplain.text.encoding import Tokenizer, encoder_for
 
 Texts = str | Iterable[str]
-
-
-def _texts_in(path: str | Path) -> Iterator[str]:
-    return (example.text for example in read_examples(path, pair_column="none", label_column="none"))
 
 
 class Explainer:
@@ -68,14 +65,11 @@ class Explainer:
             ("chunk_size", chunk_size, MOST_ROWS_A_CHUNK),
         ):
             check_count(name, 1 if count is None else count, most=most)
-        params = (
-            load_model(model, dtype or "float32", revision=revision)
-            if isinstance(model, str | Path)
-            else model
-        )
-        check_model(params)
-        config = params.config
-        config.check_explainable()
+        if isinstance(model, str | Path):
+            model = load_model(model, dtype or "float32", revision=revision)
+        check_model(model)
+        config = model.config
+        task_of(config)  # refuses a model that predicts nothing
         check_choice("dtype", dtype or config.dtype, get_args(Precision))
         if dtype and (dtype == "float64") != (config.dtype == "float64"):
             raise JaxplainError(f"The model is in {config.dtype}. For {dtype}, pass it to load_model.")
@@ -85,10 +79,9 @@ class Explainer:
             tokenizer = load_tokenizer(config.name, revision=revision or config.revision)
         self.tokenizer, encoder = tokenizer, encoder_for(tokenizer)
         check_feeds(tokenizer, config)
-        special_ids = special_ids_of(self.tokenizer, config.is_decoder) | dict(config.special_ids)
-        self.params = params.configured(
+        self.params = model.configured(
             dtype=dtype or config.dtype,
-            special_ids=tuple(sorted(special_ids.items())),
+            special_ids=special_ids_of(tokenizer, config),
             save_memory=bool(save_memory) or config.save_memory,
         )
         self._pipeline = Pipeline(
@@ -134,19 +127,20 @@ class Explainer:
         resume: bool = False,
     ) -> Iterator[Explanation]:
         """As `explain`, a chunk at a time, in memory that does not grow with the corpus."""
-        config, calls = self.params.config, self._calls(methods, seed)
+        config, bound = self.params.config, self._bound(methods, seed)
         corpus = Corpus(texts, target, config, pair=pairs, gold=gold_column(labels, label_map, config))
-        job = self._job(corpus, calls, 1024, checkpoint, resume)
+        job = self._job(corpus, bound, 1024, checkpoint, resume)
 
-        def work(items: list[Item]) -> list[Any]:
-            records = self._pipeline.explain(items, calls, corpus.traced)
+        def work(items: list[Item], on_progress: Callable[[float], None]) -> list[Any]:
+            records = self._pipeline.explain(items, bound, corpus.traced, on_progress)
             return [explanation_to_json(record) for record in records] if job.serialises else records
 
         def explanations() -> Iterator[Explanation]:
             warned: set[str] = set()
-            for result in self._run(job, corpus, work, "Explaining"):
+            for result in job.run(corpus, work, "Explaining", corpus.size):
                 record = explanation_from_json(result) if job.serialises else result
-                for caution in [*record.notes, *[self._pipeline.cut_warning] * record.truncated]:
+                cut = [self._pipeline.cut_warning] if record.truncated else []
+                for caution in record.notes + cut:
                     if caution not in warned:
                         warned.add(caution)
                         warn(f"{caution} (First at row {record.row}.)")
@@ -181,37 +175,35 @@ class Explainer:
         """
         config = self.params.config
         brought = named_columns(scores)
-        calls = self._calls(methods, seed) if methods or not brought else {}
-        if calls.setdefault("random", self._calls("random", seed)["random"]).method.name != "random":
+        bound = self._bound(methods, seed) if methods or not brought else {}
+        if bound.setdefault("random", self._bound("random", seed)["random"]).method.name != "random":
             raise JaxplainError("'random' names the floor of every report. Give that method another name.")
+        gold = gold_column(labels, label_map, config)
         columns = {
-            "gold": gold_column(labels, label_map, config),
+            "pair": pairs,
+            "scores": brought,
+            "gold": gold,
             "answers": answers,
             "rationales": rationales,
         }
-        corpus = Corpus(texts, target, config, pair=pairs, scores=brought, **columns)
-        if taken := calls.keys() & set(scores or ()):
+        corpus = Corpus(texts, target, config, **columns)
+        if taken := bound.keys() & set(scores or ()):
             raise JaxplainError(f"{min(taken)!r} names both a method and given scores. Rename the scores.")
         if compare_to is not None:
-            check_choice("method to compare to", compare_to, [*calls, *(scores or ())])
-        evaluator = Evaluator(self._pipeline, corpus, calls, metrics, seed, _texts_in)
-        job = self._job(corpus, (calls, evaluator.measures, evaluator.rarities, seed), 64, checkpoint, resume)
-        observed = self._run(job, corpus, evaluator.observe, "Evaluating")
-        report, cautions = build_report(
-            observed, calls, scores or (), evaluator.measures, seed, compare_to, self._pipeline.encoder.spell
-        )
+            check_choice("method to compare to", compare_to, [*bound, *(scores or ())])
+        evaluator = Evaluator(self._pipeline, corpus, bound, metrics, seed)
+        job = self._job(corpus, evaluator.identity, 64, checkpoint, resume)
+        # An evaluation runs the engine many times for a chunk, so its bar moves only between chunks.
+        observed = job.run(corpus, lambda items, _: evaluator.observe(items), "Evaluating", corpus.size)
+        report, cautions = build_report(observed, evaluator, scores or (), compare_to)
         optional = {
             "revision": self._revision,
             "target": None if target is None else corpus.describe_target(),
             "label_map": label_map and {str(gold): str(name) for gold, name in label_map.items()},
         }
-        settings = {
-            "max_length": self._pipeline.max_length,
-            "long": self._pipeline.long,
-            "hosts": self._hosts.count,
-        }
-        settings |= {name: value for name, value in optional.items() if value is not None}
-        report.run = {"model": config.name, "dtype": config.dtype} | settings | report.run
+        run = {"model": config.name, "dtype": config.dtype, "max_length": self._pipeline.max_length}
+        run |= {"long": self._pipeline.long, "hosts": self._hosts.count}
+        report.run = run | {name: value for name, value in optional.items() if value is not None} | report.run
         for note in cautions:
             warn(note)
         return Report(**vars(report))
@@ -220,12 +212,10 @@ class Explainer:
     def _lm_head(self) -> LMHead:
         return find_lm_head(self.params)
 
-    def _calls(self, methods: MethodSpecs, seed: int) -> dict[str, Call]:
+    def _bound(self, methods: MethodSpecs, seed: int) -> dict[str, BoundMethod]:
         check_count("seed", seed, 0, LARGEST_SEED)
-        return {
-            key: call.completed(seed, lambda: self._lm_head)
-            for key, call in read_methods(methods, self.params.config).items()
-        }
+        unfinished = read_methods(methods, self.params.config)
+        return {key: own.completed(seed, lambda: self._lm_head) for key, own in unfinished.items()}
 
     def _job(
         self, corpus: Corpus, options: Any, cpu_chunk: int, checkpoint: str | Path | None, resume: bool
@@ -233,34 +223,17 @@ class Explainer:
         pipeline = self._pipeline
 
         def identity() -> dict[str, str]:
-            config = describe_config(self.params.config)
+            config, encoder = self.params.config, pipeline.encoder
             return {
-                "model": digest([config, pipeline.encoder.fingerprint, *weights_of(self.params)]),
+                "model": digest([describe_config(config), encoder.fingerprint, *weights_of(self.params)]),
                 "data": digest(map(chosen_fields, corpus.replayable())),
                 "options": digest(describe((options, corpus.function, self._max_length, pipeline.long))),
                 "tokenizer's settings": digest(
-                    [*pipeline.encoder.settings, pipeline.max_length, self.params.config.readout_skips]
+                    [*encoder.settings, pipeline.max_length, config.readout_skips]
                 ),
-                "target": digest(
-                    describe_function(corpus.traced, self.params.config) if corpus.traced else []
-                ),
+                "target": digest(describe_function(corpus.traced, config) if corpus.traced else []),
             }
 
         scale = 1 if jax.default_backend() == "cpu" else 8 * jax.local_device_count()
-        return Job(self._hosts, self._chunk_size or cpu_chunk * scale, identity, checkpoint, resume)
-
-    def _run(
-        self, job: Job, corpus: Corpus, work: Callable[[list[Item]], list[Any]], doing: str
-    ) -> Iterator[Any]:
-        engine, done = self._pipeline.engine, 0
-        size = job.chunk_size * job.hosts.count
-        with progress_bar(doing, corpus.size, self._progress) as update:
-            # An evaluation runs the engine many times for a chunk, so its bar moves only between chunks.
-            step = size if doing == "Explaining" else 0
-            engine.on_progress = lambda share: update(
-                completed=done + share * min(step, (corpus.size or done + step) - done)
-            )
-            for results in job.run(corpus, work):
-                done += len(results)
-                update(completed=done)
-                yield from results
+        chunk_size = self._chunk_size or cpu_chunk * scale
+        return Job(self._hosts, chunk_size, identity, checkpoint, resume, self._progress)

@@ -1,5 +1,6 @@
 """The plain data that goes in and comes out. Nothing here needs JAX."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +19,20 @@ class Example:
     label: str | None = None  # the gold label as written
     answers: tuple[Span, ...] | None = None  # gold answers in `pair`; () if unanswerable
     rationales: tuple[Span, ...] | None = None  # human rationales in `text`
+
+
+@dataclass(frozen=True)
+class Item:
+    """One text of a corpus, with all that goes with it, checked against the model."""
+
+    row: int
+    text: str
+    pair: str | None = None
+    target: int | tuple[int, int] | None = None
+    gold: int | None = None
+    answers: tuple[Span, ...] | None = None
+    rationales: tuple[Span, ...] | None = None
+    scores: Mapping[str, Any] | None = None  # made elsewhere, by name
 
 
 class Parse(NamedTuple):

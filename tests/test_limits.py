@@ -5,9 +5,9 @@ from typing import Annotated, get_args, get_origin
 import pytest
 
 import jaxplain as jx
-from jaxplain.methods.options import keyword_options
-from jaxplain.methods.registry import all_methods
 from jaxplain.metrics.registry import all_metrics
+from jaxplain.options import keyword_options
+from jaxplain.scoring.registry import all_methods
 from tests.families import checkpoint, explainer, model, tokenizer
 
 HUGE = 10**400  # past a float, too
@@ -23,7 +23,7 @@ def options_of(table):
     return [
         (name, key)
         for name, own in table.items()
-        for key, option in own.options.items()
+        for key, option in keyword_options(own if isinstance(own, type) else own.formula).items()
         if counts(option.annotation)
     ]
 

@@ -3,13 +3,13 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import jax
 
+from jaxplain.cli.options import WithMethods
 from jaxplain.errors import JaxplainError
-from jaxplain.runtime.hosts import Hosts
+from jaxplain.jobs.hosts import Hosts
 
 _CACHE_BYTES = 256 << 20
 _HEARTBEAT_SECONDS = 60
@@ -31,18 +31,17 @@ def start(dtype: str = "float32") -> None:
 
 def _all_gpus_of_a_lone_task() -> list[int] | None:
     """Under Slurm, JAX takes one GPU for each task, even where a task has its host to itself."""
-    variables = os.environ
-    is_alone = "SLURM_NTASKS" in variables and variables["SLURM_NTASKS"] == variables.get(
-        "SLURM_STEP_NUM_NODES"
-    )
-    if not is_alone or "JAX_LOCAL_DEVICE_IDS" in variables or not variables.get("CUDA_VISIBLE_DEVICES"):
+    tasks, gpus = os.environ.get("SLURM_NTASKS"), os.environ.get("CUDA_VISIBLE_DEVICES")
+    is_alone = tasks is not None and tasks == os.environ.get("SLURM_STEP_NUM_NODES")
+    if not (is_alone and gpus) or "JAX_LOCAL_DEVICE_IDS" in os.environ:
         return None
-    return list(range(len(variables["CUDA_VISIBLE_DEVICES"].split(","))))
+    return list(range(len(gpus.split(","))))
 
 
-def join_hosts(given: SimpleNamespace) -> Hosts:
+def join_hosts(given: WithMethods) -> Hosts:
     by_hand = [value is not None for value in (given.coordinator, given.hosts, given.host_index)]
-    if any(by_hand) and not (all(by_hand) and given.distributed and given.host_index < given.hosts):
+    is_whole = all(by_hand) and given.distributed and given.host_index in range(given.hosts or 0)
+    if any(by_hand) and not is_whole:
         raise JaxplainError(
             "--coordinator, --hosts and --host-index go together, with --distributed. "
             "Give all four, with the index below the number of hosts."

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-from jaxplain.cli.options import READING
+from jaxplain.cli.options import OnCorpus
 from jaxplain.cli.process import say
 from jaxplain.errors import JaxplainError
 from jaxplain.files.reading.examples import read_examples
@@ -34,12 +33,8 @@ def column(examples: Any, field: str, limit: int | None = None) -> Column | None
     return values if any(value is not None for value in values) else None
 
 
-def reading_options(given: SimpleNamespace) -> dict[str, Any]:
-    return {name: value for name in READING if (value := getattr(given, name, None)) is not None}
-
-
-def read_input(given: SimpleNamespace, source: str | None = None, **settings: Any) -> Iterable[Example]:
-    examples = read_examples(source or given.source, **reading_options(given) | settings)
+def read_input(given: OnCorpus, source: str | None = None, **settings: Any) -> Iterable[Example]:
+    examples = read_examples(source or given.source or "", **given.reading() | settings)
     if not given.quiet:
         say(examples.description)
     return examples
@@ -57,11 +52,7 @@ def read_label_map(written: str | None) -> dict[str, str] | None:
 
 
 def check_apart(source: str | None, output: Path | None) -> None:
-    if (
-        source
-        and output
-        and not is_url(output)
-        and output.exists()
-        and output.resolve() == Path(source).expanduser().resolve()
-    ):
+    if not source or output is None or is_url(output):
+        return
+    if output.exists() and output.resolve() == Path(source).expanduser().resolve():
         raise JaxplainError(f"{output} is also the input. Choose another --output.")

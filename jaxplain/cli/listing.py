@@ -1,7 +1,6 @@
 """The command `methods`."""
 
 import inspect
-from types import SimpleNamespace
 from typing import Literal, get_args, get_origin
 
 from rich import box
@@ -9,8 +8,9 @@ from rich.console import Console
 from rich.table import Table
 
 from jaxplain.errors import check_choice
-from jaxplain.methods.registry import all_methods
 from jaxplain.metrics.registry import all_metrics
+from jaxplain.options import keyword_options
+from jaxplain.scoring.registry import all_methods
 
 
 def _choices(annotation: object) -> list[str]:
@@ -25,9 +25,9 @@ def _table(*headings: str) -> Table:
     return table
 
 
-def methods(given: SimpleNamespace) -> None:
+def list_methods(wanted: str | None) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
-    if given.name is None:
+    if wanted is None:
         table = _table("method", "cost", "what it scores")
         for name, method in all_methods().items():
             table.add_row(name, method.cost, method.summary)
@@ -36,15 +36,16 @@ def methods(given: SimpleNamespace) -> None:
         )
         table = _table("metric", "better", "what it measures")
         for name, metric in all_metrics().items():
-            table.add_row(
-                name, "higher" if metric.higher_is_better else "lower", metric.description.partition(". ")[0]
-            )
+            better = "higher" if metric.higher_is_better else "lower"
+            table.add_row(name, better, metric.description().partition(". ")[0])
         console.print(table, "\n`jaxplain methods NAME` lists the options.")
         return
-    entries = all_methods() | all_metrics()
-    check_choice("method or metric", given.name, entries)
-    console.print(f"{given.name}\n\n{inspect.getdoc(entries[given.name].formula)}\n")
+    entries = {name: (method.formula, method.options) for name, method in all_methods().items()}
+    entries |= {name: (metric, keyword_options(metric)) for name, metric in all_metrics().items()}
+    check_choice("method or metric", wanted, entries)
+    definition, options = entries[wanted]
+    console.print(f"{wanted}\n\n{inspect.getdoc(definition)}\n")
     table = _table("option", "default", "choices")
-    for name, option in entries[given.name].options.items():
+    for name, option in options.items():
         table.add_row(name, str(option.default).lower(), ", ".join(_choices(option.annotation)))
     console.print(table)

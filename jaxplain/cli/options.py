@@ -1,80 +1,158 @@
-"""The options that several commands share."""
+"""Each command's options, as a dataclass that inherits the groups which it shares with others."""
 
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import typer
 
 from jaxplain.limits import LARGEST_COUNT, LARGEST_SEED, MOST_HOSTS
+from jaxplain.options import keyword_options
 
 DEFAULT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-READING = (
-    "text_column", "pair_column", "label_column", "input_format", "encoding", "delimiter", "quote",
-    "header", "sheet", "config", "split",
-)  # fmt: skip
+_INPUT = "A file, a data set's name or folder, or - for standard input."
+_TYPED = "NAME or NAME:option=value,...; repeats."
 
 
 def option(description: str, *names: str, panel: str | None = None, **settings: Any) -> Any:
     return typer.Option(*names, help=description, rich_help_panel=panel, **settings)
 
 
-def _reading(description: str, *names: str) -> Any:
-    return option(description, *names, panel="Reading the input")
-
-
-def _running(description: str, *names: str, **settings: Any) -> Any:
-    return option(description, *names, panel="Long runs", **settings)
-
-
-INPUT = option("A file, a data set's name or folder, or - for standard input.", "--input", "-i")
-Model = Annotated[str, option("A Hugging Face name or folder.", "--model", "-m")]
-Revision = Annotated[str | None, option("The model's branch, tag or commit.")]
-Methods = Annotated[
-    list[str] | None,
-    option(
-        "NAME or NAME:option=value,...; repeats. See `jaxplain methods`.", "--method", show_default="gradsam"
-    ),
-]
-Dtype = Annotated[Literal["float32", "bfloat16", "float64"], option("The inputs of matrix products.")]
-Target = Annotated[
-    str | None, option("The class to explain, by name or number, or gold.", show_default="the prediction")
-]
-Seed = Annotated[int, option("For everything random.", min=0, max=LARGEST_SEED)]
-MaxLength = Annotated[int | None, option("In tokens.", min=1, show_default="the tokenizer's limit")]
-Long = Annotated[Literal["cut", "window"], option("What to do with a longer text.")]
+_reading = partial(option, panel="Reading the input")
+_running = partial(option, panel="Long runs")
+_ablation = partial(option, panel="Ablations")
 Limit = Annotated[int | None, option("Take only this many rows, from the top.", min=1, max=LARGEST_COUNT)]
-Quiet = Annotated[bool, option("Show no progress or remarks; warnings stay.", "--quiet", "-q")]
-
-TextColumn = Annotated[str | None, _reading("A name, or a number from 1.")]
-PairColumn = Annotated[str | None, _reading("The second text or the context; or none.")]
-LabelColumn = Annotated[str | None, _reading("The gold label; or none.")]
-LabelMap = Annotated[str | None, _reading("Gold labels to the model's classes, as GOLD=CLASS,...")]
-InputFormat = Annotated[str | None, _reading("In place of the file's extension.")]
-Encoding = Annotated[str | None, _reading("Such as utf-8 or cp1252.")]
-Delimiter = Annotated[str | None, _reading("Between a table's cells.")]
-Quote = Annotated[str | None, _reading("Around a table's cells: double, single or none.")]
-Header = Annotated[bool | None, _reading("Whether the first row names the columns.", "--header/--no-header")]
-Sheet = Annotated[str | None, _reading("Of a workbook.")]
-Config = Annotated[str | None, _reading("Of a data set.")]
-Split = Annotated[str | None, _reading("Of a data set.")]
-
-Resume = Annotated[bool, _running("Go on from where a stopped run with this --output ended.", "--resume")]
-ChunkSize = Annotated[int | None, _running("Rows that each host works on between saves.", min=1)]
-BatchTokens = Annotated[int | None, _running("The most tokens in a batch on each device.", min=1)]
-SaveMemory = Annotated[bool, _running("Compute each block again in backward passes.", "--save-memory")]
-Distributed = Annotated[
-    bool, _running("Share the rows among hosts that all run this command.", "--distributed")
-]
-Coordinator = Annotated[
-    str | None, _running("HOST:PORT of host 0, where JAX cannot find the cluster itself.")
-]
-Hosts = Annotated[
-    int | None, _running("With --coordinator: how many hosts there are.", min=1, max=MOST_HOSTS)
-]
-HostIndex = Annotated[int | None, _running("With --coordinator: this host's number, from 0.", min=0)]
 
 
-def output(description: str) -> Any:
-    return option(description, "--output", "-o")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """Keywords of `read_examples`."""
+
+    text_column: Annotated[str | None, _reading("A name, or a number from 1.")] = None
+    input_format: Annotated[str | None, _reading("In place of the file's extension.")] = None
+    encoding: Annotated[str | None, _reading("Such as utf-8 or cp1252.")] = None
+    delimiter: Annotated[str | None, _reading("Between a table's cells.")] = None
+    quote: Annotated[str | None, _reading("Around a table's cells: double, single or none.")] = None
+    header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None
+    sheet: Annotated[str | None, _reading("Of a workbook.")] = None
+    config: Annotated[str | None, _reading("Of a data set.")] = None
+    split: Annotated[str | None, _reading("Of a data set.")] = None
+
+    def reading(self) -> dict[str, Any]:
+        names = [*keyword_options(Reading), "pair_column", "label_column"]
+        return {name: value for name, value in vars(self).items() if name in names and value is not None}
 
 
-SavedFile = Annotated[str, typer.Argument(help="Explanations (.jsonl, .parquet) or a report (.json).")]
+@dataclass(frozen=True, kw_only=True)
+class OnCorpus(Reading):
+    model: Annotated[str, option("A Hugging Face name or folder.", "--model", "-m")] = DEFAULT_MODEL
+    source: Annotated[str | None, option(_INPUT, "--input", "-i")]
+    output: str | None  # each command describes its own
+    revision: Annotated[str | None, option("The model's branch, tag or commit.")] = None
+    seed: Annotated[int, option("For everything random.", min=0, max=LARGEST_SEED)] = 0
+    limit: Limit = None
+    quiet: Annotated[bool, option("Show no progress or remarks; warnings stay.", "--quiet", "-q")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LongRun(OnCorpus):
+    dtype: Annotated[Literal["float32", "bfloat16", "float64"], option("The inputs of matrix products.")] = (
+        "float32"
+    )
+    max_length: Annotated[int | None, option("In tokens.", min=1, show_default="the tokenizer's limit")] = (
+        None
+    )
+    pair_column: Annotated[str | None, _reading("The second text or the context; or none.")] = None
+    label_column: Annotated[str | None, _reading("The gold label; or none.")] = None
+    label_map: Annotated[str | None, _reading("Gold labels to the model's classes, as GOLD=CLASS,...")] = None
+    resume: Annotated[
+        bool, _running("Go on from where a stopped run with this --output ended.", "--resume")
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithMethods(LongRun):
+    methods: Annotated[
+        list[str] | None, option(f"{_TYPED} See `jaxplain methods`.", "--method", show_default="gradsam")
+    ] = None
+    target: Annotated[
+        str | None, option("The class to explain, by name or number, or gold.", show_default="the prediction")
+    ] = None
+    long: Annotated[Literal["cut", "window"], option("What to do with a longer text.")] = "cut"
+    chunk_size: Annotated[int | None, _running("Rows that each host works on between saves.", min=1)] = None
+    batch_tokens: Annotated[int | None, _running("The most tokens in a batch on each device.", min=1)] = None
+    save_memory: Annotated[
+        bool, _running("Compute each block again in backward passes.", "--save-memory")
+    ] = False
+    distributed: Annotated[
+        bool, _running("Share the rows among hosts that all run this command.", "--distributed")
+    ] = False
+    coordinator: Annotated[
+        str | None, _running("HOST:PORT of host 0, where JAX cannot find the cluster itself.")
+    ] = None
+    hosts: Annotated[
+        int | None, _running("With --coordinator: how many hosts there are.", min=1, max=MOST_HOSTS)
+    ] = None
+    host_index: Annotated[int | None, _running("With --coordinator: this host's number, from 0.", min=0)] = (
+        None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explain(WithMethods):
+    texts: Annotated[list[str] | None, typer.Argument(help="Texts or questions, each in quotes.")] = None
+    source: Annotated[str | None, option(_INPUT, "--input", "-i")] = None
+    output: Annotated[str | None, option("A .jsonl, .parquet, .csv or .html file.", "--output", "-o")] = None
+    pair: Annotated[
+        list[str] | None, option("A second text or a context: one for each text, or one for all.")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluate(WithMethods):
+    output: Annotated[
+        str | None, option("A .json, .csv, .md, .tex, .html, .png, .svg or .pdf file.", "--output", "-o")
+    ] = None
+    metrics: Annotated[
+        list[str] | None, option(_TYPED, "--metric", show_default="aopc, or precision_at_k")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finetune(LongRun):
+    model: Annotated[str, option("The base checkpoint's name or folder.", "--model", "-m")] = field()
+    output: Annotated[str, option("The folder for the trained model.", "--output", "-o")]
+    validation: Annotated[str | None, option("Data on which to pick the best epoch.")] = None
+    validation_split: Annotated[str | None, option("The split of --validation, or else of --input.")] = None
+    label_names: Annotated[str | None, option("The classes' names in order, with commas between.")] = None
+    epochs: Annotated[int, option("Passes over the data.", min=1)] = 3
+    batch_size: Annotated[int, option("Texts in a step, on average.", min=1)] = 32
+    accumulate: Annotated[int, option("Compute each step in this many parts, to save memory.", min=1)] = 1
+    learning_rate: Annotated[float, option("At its peak.")] = 3e-5
+    warmup: Annotated[float, option("The share of steps over which the rate rises.")] = 0.1
+    weight_decay: Annotated[float, option("Of AdamW.")] = 0.01
+    max_gradient_norm: Annotated[float, option("Larger gradients are scaled down.")] = 1.0
+    avoid: Annotated[list[str] | None, option("Keep attribution off this word's tokens; repeats.")] = None
+    match_rationales: Annotated[
+        bool, option("Keep attribution on the input's rationales.", "--match-rationales")
+    ] = False
+    penalty_method: Annotated[str | None, option("Whose scores are penalised.", show_default="gradsam")] = (
+        None
+    )
+    penalty_weight: Annotated[float | None, option("Of the penalty in the loss.", show_default="1")] = None
+    checkpoint_every: Annotated[int, _running("Steps between checkpoints.", min=1)] = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindHeads(OnCorpus):
+    source: Annotated[str, option("A CoNLL-U file; or texts, for spaCy to parse.", "--input", "-i")]
+    output: Annotated[str, option("The .json file for the mask.", "--output", "-o")]
+    xi_pos: Annotated[
+        float, option("How often a positional head's strongest attention lies at one offset.")
+    ] = 0.8
+    xi_synt: Annotated[float, option("The lead over a fixed distance that makes a head syntactic.")] = 0.1
+    include_self: Annotated[bool, option("Whether offset 0 counts.")] = True
+    spacy_model: Annotated[str, option("The pipeline that parses texts.")] = "en_core_web_sm"
+    only: Annotated[Literal["positional", "syntactic"] | None, _ablation("Keep one kind of head.")] = None
+    shuffle: Annotated[bool, _ablation("Keep as many heads, at random.", "--random")] = False
+    corrupt: Annotated[float, _ablation("Let this share of the masked heads back in.", min=0, max=1)] = 0

@@ -1,7 +1,6 @@
 """The command `show`, which needs neither JAX nor the model."""
 
 from itertools import islice
-from types import SimpleNamespace
 
 from rich.console import Console
 
@@ -13,19 +12,19 @@ from jaxplain.views.saving import read_saved, save_explanations, save_report
 from jaxplain.views.terminal import print_explanation, print_report
 
 
-def show(given: SimpleNamespace) -> None:
-    given.output = given.output and as_place(given.output)
-    check_apart(given.path, given.output)
-    saved, console = read_saved(given.path), Console(highlight=False)
+def show_saved(path: str, converted: str | None, limit: int | None) -> None:
+    output = as_place(converted) if converted else None
+    check_apart(path, output)
+    saved, console = read_saved(path), Console(highlight=False)
     if not isinstance(saved, ReportRecord):
-        records = islice(saved, given.limit)
-        if given.output:
-            save_explanations(records, given.output)
+        records = islice(saved, limit)
+        if output:
+            save_explanations(records, output)
         for record in records:
             print_explanation(console, record)
-    elif given.limit:
-        raise JaxplainError(f"{given.path} is a report, and --limit is for explanations. Leave it out.")
-    elif given.output:
-        save_report(saved, given.output)
+    elif limit:
+        raise JaxplainError(f"{path} is a report, and --limit is for explanations. Leave it out.")
+    elif output:
+        save_report(saved, output)
     else:
         print_report(console, saved)

@@ -1,26 +1,24 @@
 """The commands that learn from a corpus: `finetune` and `heads`."""
 
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any
 
 from jaxplain.atomic import check_writable
+from jaxplain.checkpoints.loading import load_model
+from jaxplain.checkpoints.tokenizer import load_tokenizer
 from jaxplain.cli import backend
 from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map
+from jaxplain.cli.options import FindHeads, Finetune
 from jaxplain.cli.process import say
 from jaxplain.errors import JaxplainError
 from jaxplain.files.reading.treebank import is_treebank, read_parses
-from jaxplain.heads import find_heads
-from jaxplain.models.loading import load_model
+from jaxplain.head_masks.finding import find_heads
 from jaxplain.places import as_place
-from jaxplain.text.tokenizer import load_tokenizer
 from jaxplain.training import finetuning
 from jaxplain.training.penalties import Penalty, avoid_tokens, match_rationales
+from jaxplain.training.step import Recipe
 
-_SETTINGS = (
-    "epochs", "batch_size", "accumulate", "learning_rate", "warmup", "weight_decay", "max_gradient_norm",
-    "max_length", "dtype", "seed", "checkpoint_every", "resume", "revision",
-)  # fmt: skip
+_SETTINGS = (*Recipe._fields, "max_length", "dtype", "checkpoint_every", "resume", "revision")
 
 
 def _data(examples: Any, limit: int | None) -> dict[str, Any]:
@@ -32,8 +30,8 @@ def _data(examples: Any, limit: int | None) -> dict[str, Any]:
     return {name: list(values) for name, values in data.items() if values}
 
 
-def _penalty(given: SimpleNamespace) -> Penalty | None:
-    settings = {"method": given.penalty_method, "weight": given.penalty_weight}
+def _penalty(given: Finetune) -> Penalty | None:
+    settings: dict[str, Any] = {"method": given.penalty_method, "weight": given.penalty_weight}
     settings = {name: value for name, value in settings.items() if value is not None}
     if bool(given.avoid) == given.match_rationales:
         if settings or given.avoid:
@@ -42,14 +40,13 @@ def _penalty(given: SimpleNamespace) -> Penalty | None:
     if given.match_rationales:
         return Penalty(match_rationales, **settings)
     # Byte-level tokenizers spell a word differently after a space.
-    spellings = [space + word for word in given.avoid for space in ("", " ")]
-    ids = load_tokenizer(given.model, revision=given.revision)(spellings, add_special_tokens=False)[
-        "input_ids"
-    ]
+    spellings = [space + word for word in given.avoid or () for space in ("", " ")]
+    tokenizer = load_tokenizer(given.model, revision=given.revision)
+    ids = tokenizer(spellings, add_special_tokens=False)["input_ids"]
     return Penalty(avoid_tokens(sorted({index for own in ids for index in own})), **settings)
 
 
-def finetune(given: SimpleNamespace) -> None:
+def train_model(given: Finetune) -> None:
     backend.start(given.dtype)
     data, validation = _data(read_input(given, wants_label=True), given.limit), None
     if given.validation or given.validation_split:
@@ -61,7 +58,7 @@ def finetune(given: SimpleNamespace) -> None:
         given.model,
         **data,
         validation=validation,
-        label_names=given.label_names and [name.strip() for name in given.label_names.split(",")],
+        label_names=[name.strip() for name in given.label_names.split(",")] if given.label_names else None,
         label_map=read_label_map(given.label_map),
         output=given.output,
         penalty=_penalty(given),
@@ -72,7 +69,7 @@ def finetune(given: SimpleNamespace) -> None:
         say(f"Saved the model in {given.output}.")
 
 
-def heads(given: SimpleNamespace) -> None:
+def make_head_mask(given: FindHeads) -> None:
     backend.start()
     output = as_place(given.output)
     check_apart(given.source, output)
@@ -86,7 +83,10 @@ def heads(given: SimpleNamespace) -> None:
         load_model(given.model, revision=given.revision),
         load_tokenizer(given.model, revision=given.revision),
         corpus,
-        **{name: getattr(given, name) for name in ("xi_pos", "xi_synt", "include_self", "spacy_model")},
+        xi_pos=given.xi_pos,
+        xi_synt=given.xi_synt,
+        include_self=given.include_self,
+        spacy_model=given.spacy_model,
     )
     mask = mask.only(given.only) if given.only else mask
     mask = mask.random(given.seed) if given.shuffle else mask

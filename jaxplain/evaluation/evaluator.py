@@ -1,27 +1,27 @@
 """Running methods against metrics on a chunk of a corpus."""
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from jaxplain.corpora.corpus import Corpus
+from jaxplain.corpora.pipeline import Pipeline
 from jaxplain.errors import JaxplainError
-from jaxplain.evaluation.gold import answer_tokens, rationale_words
-from jaxplain.methods.registry import Call
-from jaxplain.metrics.class_contrast import rival_classes
-from jaxplain.metrics.plausibility import covered, usual_size
-from jaxplain.metrics.registry import Measure, Measured, MetricSpecs, Setting, Trial, read_metrics
+from jaxplain.metrics.metric import BoundMetric, ExplainedTexts, MetricInput, Statistics
+from jaxplain.metrics.presets import ExplainedAs
+from jaxplain.metrics.registry import MetricSpecs, read_metrics
+from jaxplain.passes.logit_cache import LogitCache
 from jaxplain.passes.removal import first_pieces
-from jaxplain.runtime.corpus import Corpus, Item
-from jaxplain.runtime.oracle import Oracle, alone
-from jaxplain.runtime.pipeline import NOT_FINITE_NOTE, Pipeline, notes_on, targets_of
-from jaxplain.text.encoding import Encoded, Tokens, length
-from jaxplain.text.rarity import token_rarity
+from jaxplain.records import Item
+from jaxplain.scoring.binding import BoundMethod
+from jaxplain.scoring.dispatch import NOT_FINITE_NOTE, Scored
+from jaxplain.scoring.sharing import sharing_groups
+from jaxplain.tasks.target import Outputs
+from jaxplain.text.encoding import Encoded, length
 
 # {"statistics": {method: {metric: [values, columns]}}, "seconds": {method: ...}, "notes": [...]}, as JSON data
 Observed = dict[str, Any]
@@ -32,195 +32,153 @@ _REMEDIES = {
 }
 
 
-@dataclass
-class _Explained:
-    """One text, explained as one setting asks."""
-
-    item: Item
-    text: Encoded
-    target: Any = None
-    scores: dict[str, np.ndarray] = field(default_factory=dict)
-    rivals: dict[str, dict[int, np.ndarray]] = field(default_factory=lambda: defaultdict(dict))
-
-
-def sharing_groups(calls: Mapping[str, Call]) -> list[dict[str, Call]]:
-    """Methods that read the same passes, and so run and are timed together."""
-    groups: dict[Any, dict[str, Call]] = defaultdict(dict)
-    for key, call in calls.items():
-        groups[call.method.shares or (key,)][key] = call
-    return list(groups.values())
-
-
 class Evaluator:
+    """Explains each text as its metrics ask, and answers all their requests for logits together."""
+
     def __init__(
         self,
         pipeline: Pipeline,
         corpus: Corpus,
-        calls: Mapping[str, Call],
-        metrics: MetricSpecs | None,
+        methods: Mapping[str, BoundMethod],
+        specs: MetricSpecs | None,
         seed: int,
-        read_texts: Callable[[str | Path], Iterable[str]],
     ) -> None:
-        self._pipeline, self._calls, self._seed, self._config = pipeline, calls, seed, pipeline.config
+        self._pipeline, self._config, self.methods, self.seed = pipeline, pipeline.config, methods, seed
         if corpus.function:
             raise JaxplainError("Metrics need a class as the target, not a function. Give a class.")
-        self.measures = read_metrics(metrics, self._config)
-        self.rarities: dict[str, np.ndarray] = {}
-        for key, measure in self.measures.items():
-            metric, options = measure.metric, measure.options
-            if (column := measure.gold_column) and not corpus.has(column):
-                raise JaxplainError(f"{key} needs {_REMEDIES[column]}.")
-            if measure.setting.explains != "target" and corpus.describe_target() not in (None, "gold"):
-                raise JaxplainError(
-                    f"{key} explains the {measure.setting.explains} class. Leave out the target."
-                )
-            if measure.setting.explains == "gold" and len(self._config.labels) == 1:
-                raise JaxplainError(
-                    f"{key} explains the gold class, and the model has one output. Drop the preset."
-                )
-            if metric.needs == "rationales" and options.get("k", 0) is None:
-                k = usual_size(list(self._rationale_sizes(corpus)))
-                self.measures[key] = replace(measure, settings=tuple((options | {"k": k}).items()))
-            if metric.needs == "rarity":
-                given = options["corpus"]
-                is_path = isinstance(given, str | Path)
-                self.rarities[key] = token_rarity(pipeline.encoder, read_texts(given) if is_path else given)
-                name = str(given) if is_path else "wordfreq" if given is None else "given texts"
-                self.measures[key] = replace(measure, settings=tuple((options | {"corpus": name}).items()))
+        self.metrics = read_metrics(specs, self._config)
+        for key, metric in self.metrics.items():
+            self._check(key, metric, corpus)
+            self.metrics[key] = metric.fitted(self._encoded(corpus), pipeline.encoder)
+        with pipeline.engine.compiling():
+            self.groups = sharing_groups(pipeline.engine.model, methods)
 
-    def _rationale_sizes(self, corpus: Corpus) -> Iterator[int]:
-        """In words, of as much as the model reads."""
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """What a saved run must share with this one."""
+        learnt = {key: own.from_corpus for key, own in self.metrics.items() if own.from_corpus is not None}
+        return self.methods, self.metrics, learnt, self.seed
+
+    def _check(self, key: str, metric: BoundMetric, corpus: Corpus) -> None:
+        explained = metric.explained_as.target
+        if metric.gold_column and not corpus.has(metric.gold_column):
+            raise JaxplainError(f"{key} needs {_REMEDIES[metric.gold_column]}.")
+        if explained != "target" and corpus.describe_target() not in (None, "gold"):
+            raise JaxplainError(f"{key} explains the {explained} class. Leave out the target.")
+        if explained == "gold" and len(self._config.labels) == 1:
+            raise JaxplainError(
+                f"{key} explains the gold class, and the model has one output. Drop the preset."
+            )
+
+    def _encoded(self, corpus: Corpus) -> Iterator[tuple[Item, Encoded]]:
         for item in corpus.replayable():
-            if item.rationales is not None and isinstance(text := self._pipeline.encode([item])[0], Encoded):
-                words, spans = rationale_words(item, text)
-                yield int(covered(spans, len(words)).sum())
+            yield from self._pipeline.encode([item])[0]
 
     def observe(self, items: list[Item]) -> list[Observed]:
-        encoded = self._pipeline.encode(items)
+        usable, skipped = self._pipeline.encode(items)
         observed: dict[int, Observed] = {
-            item.row: {"statistics": {}, "seconds": {}, "notes": self._notes(text)}
-            for item, text in zip(items, encoded, strict=True)
+            item.row: {"statistics": {}, "seconds": {}, "notes": []} for item in items
         }
-        usable = [
-            (item, text) for item, text in zip(items, encoded, strict=True) if isinstance(text, Encoded)
-        ]
-        trials: list[tuple[tuple[int, str, str], Measure, Trial]] = []
-        for setting in dict.fromkeys(measure.setting for measure in self.measures.values()):
-            measures = {key: measure for key, measure in self.measures.items() if measure.setting == setting}
-            texts = [
-                _Explained(*own) for own in usable if setting.explains != "gold" or own[0].gold is not None
+        for row, reason in skipped.items():
+            observed[row]["notes"].append(f"A text is left out because {reason}.")
+        for item, text in usable:
+            if text.truncated:
+                observed[item.row]["notes"].append(self._pipeline.cut_warning)
+
+        places, requests = [], []
+        for explained_as in dict.fromkeys(metric.explained_as for metric in self.metrics.values()):
+            chosen = [
+                (item, text)
+                for item, text in usable
+                if explained_as.target != "gold" or item.gold is not None
             ]
-            if texts:
-                self._explain(texts, setting, measures.values(), observed)
-            trials += [
-                ((text.item.row, method, key), measure, trial)
-                for key, measure in measures.items()
-                for text in texts
-                for method, trial in self._trials(text, key, measure)
-            ]
-        oracle = Oracle(self._pipeline.engine.model, self._pipeline.logits)
-        results: dict[tuple[int, str, str], list[Measured]] = defaultdict(list)
-        answers = oracle.answer_all([measure.of(trial) for _, measure, trial in trials])
-        for (place, _, _), result in zip(trials, answers, strict=True):
-            results[place].append(result)
-        for (row, method, key), draws in results.items():
-            values, columns = np.mean([draw.statistics for draw in draws], 0), draws[0].columns
-            entry = (
-                [values.tolist(), None if columns is None else columns.tolist()] if draws[0].counted else None
-            )
-            if entry and not np.isfinite(values).all():
-                entry = None
-                observed[row]["notes"].append(NOT_FINITE_NOTE)
-            observed[row]["statistics"].setdefault(method, {})[key] = entry
+            if not chosen:
+                continue
+            chunk, scored = self._explain(chosen, explained_as)
+            for number, item in enumerate(chunk.items):
+                _add_costs_and_notes(observed[item.row], scored, number)
+            for key, number, method, given in self._inputs(chunk, explained_as):
+                places.append((chunk.items[number].row, method, key))
+                requests.append(self.metrics[key].measure(given))
+
+        draws: dict[tuple[int, str, str], list[Statistics]] = defaultdict(list)
+        logits = LogitCache(self._pipeline.engine, self._pipeline.max_length)
+        for place, statistics in zip(places, logits.answer_all(requests), strict=True):
+            draws[place].append(statistics)
+        for (row, method, key), own in draws.items():
+            _add_statistics(observed[row], method, key, own)
         return list(observed.values())
 
-    def _notes(self, text: Encoded | str) -> list[str]:
-        if isinstance(text, str):
-            return [f"A text is left out because {text}."]
-        return [self._pipeline.cut_warning] * text.truncated
-
     def _explain(
-        self,
-        texts: list[_Explained],
-        setting: Setting,
-        measures: Iterable[Measure],
-        observed: dict[int, Observed],
-    ) -> None:
-        engine, classes = self._pipeline.engine, len(self._config.labels)
-        tokens = [self._as_explained(own.text.tokens, setting) for own in texts]
-        targets = {
-            "target": lambda: targets_of([own.item for own in texts]),
-            "gold": lambda: np.array([own.item.gold for own in texts], np.int32),
-            "last": lambda: np.full(len(texts), classes - 1, np.int32),
-        }[setting.explains]()
-        for group in sharing_groups(self._calls):
-            start = time.perf_counter() - engine.compile_seconds
-            results = self._pipeline.scores(tokens, group, targets)
-            each = (time.perf_counter() - engine.compile_seconds - start) / len(texts)
-            # The prediction is chosen once, and later groups explain that same one.
-            targets = np.array([r.prediction for r in results], np.int32) if targets is None else targets
-            for own, result in zip(texts, results, strict=True):
-                scores, seen = _by_layer(result.scores), observed[own.item.row]
-                own.scores |= scores
-                seen["seconds"] |= {key: seen["seconds"].get(key, 0) + each for key in scores}
-                seen["notes"] += notes_on(result)
-        assert isinstance(targets, np.ndarray)
-        for own, target in zip(texts, targets, strict=True):
-            own.target = target
-            own.scores |= _brought(own.item, length(own.text.tokens))
-        comparing = [measure.options for measure in measures if measure.metric.needs == "rivals"]
-        wanted = {tuple(rival) for options in comparing for rival in rival_classes(targets, classes, options)}
-        for rivals, group in ((rivals, group) for rivals in wanted for group in sharing_groups(self._calls)):
-            results = self._pipeline.scores(tokens, group, np.array(rivals, np.int32))
-            for own, rival, result in zip(texts, rivals, results, strict=True):
-                for key, values in _by_layer(result.scores).items():
-                    own.rivals[key][int(rival)] = values
+        self, chosen: list[tuple[Item, Encoded]], explained_as: ExplainedAs
+    ) -> tuple[ExplainedTexts, Scored]:
+        items, texts = zip(*chosen, strict=True)
+        tokens = [explained_as.tokens(text.tokens, self._config) for text in texts]
 
-    def _as_explained(self, tokens: Tokens, setting: Setting) -> Tokens:
-        if setting.zero_segments:
-            tokens = tokens | {"token_type_ids": 0 * tokens["token_type_ids"]}
-        known = dict(self._config.special_ids)
-        hidden = np.isin(tokens["input_ids"], [known.get(role, -1) for role in setting.hidden_keys])
-        return tokens | {"key_mask": 1 - hidden * tokens["special_tokens_mask"]}
+        def scored_for(indices: Sequence[Any]) -> tuple[Outputs, Scored]:
+            target = self._pipeline.outputs(indices)
+            scored = self._pipeline.scores(tokens, self.methods, target, self.groups)
+            return target or scored.prediction, scored
 
-    def _trials(self, own: _Explained, key: str, measure: Measure) -> Iterator[tuple[str, Trial]]:
-        item, tokens, needs = own.item, own.text.tokens, measure.metric.needs
-        if (column := measure.gold_column) and getattr(item, column) is None:
-            return
-        fields: dict[str, Any] = {"target": own.target, "rarity": self.rarities.get(key)}
-        if needs == "labels":
-            fields["gold"] = item.gold
-        elif needs == "answers":
-            fields["answer"] = answer_tokens(item, own.text)
-        elif needs == "rationales":
-            words, fields["rationales"] = rationale_words(item, own.text)
-            tokens = tokens | {"word_ids": words}
-        row = alone(tokens)
-        trial = partial(Trial, config=self._config, row=row, **fields)
-        for method, scores in own.scores.items():
-            if not np.isfinite(scores).all() or (needs == "rivals" and method not in own.rivals):
-                continue
-            rivals = None
-            if needs == "rivals":
-                classes = rival_classes(own.target, len(self._config.labels), measure.options)
-                rivals = np.array([own.rivals[method][int(rival)] for rival in classes])
-            # Summed over pieces, random scores would put long words first.
-            drawn = first_pieces(row) if method == "random" and measure.ranks_words else 1
-            yield method, trial(scores=scores * drawn, rivals=rivals)
-            for order in range(1, measure.metric.random_orders if method == "random" else 1):
+        @cache
+        def scores_for(classes: tuple[int, ...]) -> list[dict[str, np.ndarray]]:
+            _, scored = scored_for(classes)
+            return [_by_layer(scored, number) for number in range(len(items))]
+
+        outputs, scored = scored_for([explained_as.index_for(item, self._config) for item in items])
+        scores = [_by_layer(scored, n) | _brought(item, length(tokens[n])) for n, item in enumerate(items)]
+        return ExplainedTexts(items, texts, outputs.classes[:, 0], scores, scores_for), scored
+
+    def _inputs(
+        self, chunk: ExplainedTexts, explained_as: ExplainedAs
+    ) -> Iterator[tuple[str, int, str, MetricInput]]:
+        for key, metric in self.metrics.items():
+            for number, method, text in metric.inputs(chunk) if metric.explained_as == explained_as else ():
+                for draw in self._random_draws(metric, text) if method == "random" else [text]:
+                    yield key, number, method, draw
+
+    def _random_draws(self, metric: BoundMetric, text: MetricInput) -> Iterator[MetricInput]:
+        # Summed over pieces, random scores would put long words first.
+        scores, drawn = text.scores, first_pieces(text.row) if metric.ranks_words else 1
+        for order in range(metric.random_orders):
+            if order % 2:
                 # What an order hides, its reverse reveals, so the two games share most of their inputs.
-                seed = [self._seed, order, *tokens["input_ids"].tolist()]
-                scores = 1 - scores if order % 2 else np.random.default_rng(seed).random(len(scores))
-                yield method, trial(scores=scores * drawn)
+                scores = 1 - scores
+            elif order:
+                seed = [self.seed, order, *text.row.require("input_ids").tolist()]
+                scores = np.random.default_rng(seed).random(len(scores))
+            yield replace(text, scores=scores * drawn)
 
 
-def _by_layer(scores: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _add_costs_and_notes(observed: Observed, scored: Scored, text: int) -> None:
+    observed["notes"] += scored.notes(text)
+    for key, result in scored.results.items():
+        for name in _layer_names(key, result.scores[text]):
+            observed["seconds"][name] = observed["seconds"].get(name, 0) + scored.seconds[key] / len(
+                scored.logits
+            )
+
+
+def _add_statistics(observed: Observed, method: str, key: str, draws: list[Statistics]) -> None:
+    values, (_, counted, columns) = np.mean([draw.values for draw in draws], 0), draws[0]
+    entry = [values.tolist(), None if columns is None else columns.tolist()] if counted else None
+    if entry and not np.isfinite(values).all():
+        entry = None
+        observed["notes"].append(NOT_FINITE_NOTE)
+    observed["statistics"].setdefault(method, {})[key] = entry
+
+
+def _layer_names(key: str, scores: np.ndarray) -> list[str]:
     """Scores for each layer are judged layer by layer, as `name[0]`, `name[1]`, ..."""
-    return {
-        key if values.ndim == 1 else f"{key}[{layer}]": own
-        for key, values in scores.items()
-        for layer, own in enumerate(np.atleast_2d(values))
-    }
+    return [key] if scores.ndim == 1 else [f"{key}[{layer}]" for layer in range(len(scores))]
+
+
+def _by_layer(scored: Scored, text: int) -> dict[str, np.ndarray]:
+    scores: dict[str, np.ndarray] = {}
+    for key, result in scored.results.items():
+        own = result.scores[text]
+        scores.update(zip(_layer_names(key, own), np.atleast_2d(own), strict=True))
+    return scores
 
 
 def _brought(item: Item, size: int) -> dict[str, np.ndarray]:

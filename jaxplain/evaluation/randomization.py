@@ -7,14 +7,15 @@ import numpy as np
 from flax import nnx
 from scipy.stats import spearmanr
 
+from jaxplain.checkpoints.loading import INITIAL_DEVIATION
 from jaxplain.errors import check_count
 from jaxplain.limits import LARGEST_SEED
-from jaxplain.methods.calling import attribute
-from jaxplain.methods.registry import MethodSpecs
 from jaxplain.models.batch import Batch, read_batch
-from jaxplain.models.loading import INITIAL_DEVIATION
 from jaxplain.models.running import check_model, logits
 from jaxplain.models.transformer import Transformer, weights_of
+from jaxplain.scoring.binding import MethodSpecs
+from jaxplain.scoring.pure import attribute
+from jaxplain.tasks.task import task_of
 
 
 def _redrawn(module: Any, key: jax.Array) -> Any:
@@ -24,14 +25,12 @@ def _redrawn(module: Any, key: jax.Array) -> Any:
 
     def fresh(index: int, path: Any, leaf: jax.Array) -> jax.Array:
         if leaf.ndim > 1:
-            return INITIAL_DEVIATION * jax.random.normal(
-                jax.random.fold_in(key, index), leaf.shape, leaf.dtype
-            )
+            draw = jax.random.normal(jax.random.fold_in(key, index), leaf.shape, leaf.dtype)
+            return INITIAL_DEVIATION * draw
         return jax.numpy.full_like(leaf, "scale" in jax.tree_util.keystr(path))
 
-    return jax.tree.unflatten(
-        structure, [fresh(numbers.index(index), *leaf) for index, leaf in enumerate(leaves)]
-    )
+    drawn = [fresh(numbers.index(index), *leaf) for index, leaf in enumerate(leaves)]
+    return jax.tree.unflatten(structure, drawn)
 
 
 def randomization_check(
@@ -50,32 +49,29 @@ def randomization_check(
     """
     check_model(params)
     check_count("seed", seed, -LARGEST_SEED, LARGEST_SEED)
-    config, candidates = params.config, np.asarray(read_batch(batch, params.config).candidates)
-    target = logits(params, batch).argmax(-2 if config.answers_questions else -1)
+    config, rows, task = params.config, read_batch(batch, params.config), task_of(params.config)
+    candidates = np.asarray(rows.candidates)
+    outputs = logits(params, batch).reshape(len(candidates), -1, len(config.labels))
+    target = task.index(jax.vmap(task.predict)(outputs, rows))[:, 0]
 
     def scores_of(model: Transformer) -> dict[str, np.ndarray]:
-        found = attribute(model, batch, methods, target)
-        return {
-            key: np.asarray(s).reshape(len(candidates), -1, candidates.shape[1]).sum(1)
-            for key, s in found.items()
-        }
+        found, shape = attribute(model, batch, methods, target), (len(candidates), -1, rows.width)
+        return {key: np.asarray(scores).reshape(shape).sum(1) for key, scores in found.items()}
 
-    stages: dict[str, Any] = {"head": ["head", *["norm"] * config.is_decoder]}
+    stages: dict[str, Any] = {"head": ["head"]}
     stages |= {f"block {layer}": layer for layer in reversed(range(config.layers))}
-    stages["embeddings"] = ["words", "positions", "token_types", *["norm"] * (not config.is_decoder)]
+    stages["embeddings"] = ["words", "positions", "token_types"]
+    stages["head" if config.layout.pre_norm else "embeddings"].append("norm")
     trained, model = scores_of(params), params
     results: dict[str, dict[str, dict[str, float]]] = {key: {} for key in trained}
     for number, (stage, parts) in enumerate(stages.items()):
-        model, key = (
-            nnx.clone(model if cascading else params),
-            jax.random.fold_in(jax.random.key(seed), number),
-        )
+        model = nnx.clone(model if cascading else params)
+        key = jax.random.fold_in(jax.random.key(seed), number)
         if isinstance(parts, int):
             model.blocks[parts] = _redrawn(model.blocks[parts], key)
         else:
-            for name, part in zip(
-                parts, _redrawn([getattr(model, name) for name in parts], key), strict=True
-            ):
+            redrawn = _redrawn([getattr(model, name) for name in parts], key)
+            for name, part in zip(parts, redrawn, strict=True):
                 setattr(model, name, part)
         for method, scores in scores_of(model).items():
             results[method][stage] = {

@@ -2,34 +2,29 @@
 
 import platform
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from itertools import product
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxplain.evaluation.evaluator import Observed, sharing_groups
+from jaxplain.evaluation.evaluator import Evaluator, Observed
 from jaxplain.evaluation.statistics import RESAMPLES, Observations, paired_test, summarise
-from jaxplain.methods.registry import Call
-from jaxplain.metrics.overlap import top_tokens
-from jaxplain.metrics.registry import Measure
+from jaxplain.metrics.metric import BoundMetric
 from jaxplain.records import ReportRecord
+from jaxplain.scoring.binding import BoundMethod
+from jaxplain.scoring.registry import BatchMethod, PassMethod, SearchMethod
 from jaxplain.version import VERSION
 
 
 def build_report(
-    observed: Iterable[Observed],
-    calls: Mapping[str, Call],
-    brought: Iterable[str],
-    measures: Mapping[str, Measure],
-    seed: int,
-    compare_to: str | None,
-    spell: Callable[[Iterable[int]], list[str]],
+    observed: Iterable[Observed], evaluator: Evaluator, brought: Iterable[str], compare_to: str | None
 ) -> tuple[ReportRecord, list[str]]:
     """The report, and those of its notes that call for a warning."""
+    bound, metrics, seed = evaluator.methods, evaluator.metrics, evaluator.seed
     tables: dict[str, dict[str, Observations]] = defaultdict(
-        lambda: {k: Observations(m) for k, m in measures.items()}
+        lambda: {key: Observations(metric) for key, metric in metrics.items()}
     )
     seconds: dict[str, float] = defaultdict(float)
     remarks: Counter[str] = Counter()
@@ -43,34 +38,22 @@ def build_report(
                 if entry:
                     tables[method][key].add(texts, *entry)
 
-    names = [*(key for key in calls if key != "random"), *brought, "random"]
-    layered = {
-        name: [key for key in seconds if key.rpartition("[")[0] == name and key not in names]
-        for name in calls
-    }
-    methods = [key for name in names for key in layered.get(name) or [name]]
-    results = {
-        method: {key: summarise(own, seed) for key, own in tables[method].items()} for method in methods
-    }
-    for method, key in product(methods, measures):
-        own_table, result = tables[method][key], results[method][key]
+    names = [*(key for key in bound if key != "random"), *brought, "random"]
+    layers = [key for key in seconds if key not in names]
+    methods = []
+    for name in names:
+        methods += [key for key in layers if key.rpartition("[")[0] == name] or [name]
+    results = {name: {key: summarise(own, seed) for key, own in tables[name].items()} for name in methods}
+    for method, key in product(methods, metrics):
         if compare_to in methods and method != compare_to:
-            result["against"] = {
-                "method": compare_to,
-                **paired_test(own_table, tables[compare_to][key], seed),
-            }
-        if measures[key].metric.needs == "rarity" and result["n"]:
-            lists = top_tokens(own_table.means(), measures[key].classes, measures[key].options["k"])
-            result["top_tokens"] = [spell(own_table.token_ids()[own].tolist()) for own in lists]
-    ceilings = [key for key, call in calls.items() if call.method.searches]
+            test = paired_test(tables[method][key], tables[compare_to][key], seed)
+            results[method][key]["against"] = {"method": compare_to, **test}
+    ceilings = [key for key, own in bound.items() if isinstance(own.method, SearchMethod)]
     comparisons = {}
-    for key, measure in measures.items():
-        ranked = [
-            method
-            for method in methods
-            if method not in ceilings and results[method][key]["mean"] is not None
-        ]
-        ranked.sort(key=lambda method: results[method][key]["mean"], reverse=measure.metric.higher_is_better)
+    for key, metric in metrics.items():
+        means = {method: results[method][key]["mean"] for method in methods if method not in ceilings}
+        ranked = [method for method, mean in means.items() if mean is not None]
+        ranked.sort(key=means.__getitem__, reverse=metric.higher_is_better)
         if len(ranked) > 1:
             test = paired_test(tables[ranked[0]][key], tables[ranked[1]][key], seed)
             comparisons[key] = {"leader": ranked[0], "runner_up": ranked[1], **test}
@@ -82,34 +65,33 @@ def build_report(
         )
     cautions += [
         f"No text counts for {key} with {', '.join(empty)}. Check its protocol against the input."
-        for key in measures
+        for key in metrics
         if (empty := [method for method in methods if not results[method][key]["n"]])
     ]
-    notes = [f"{key} {call.method.caveat}." for key, call in calls.items() if call.method.caveat]
+    notes = [f"{key} {own.method.caveat}." for key, own in bound.items() if own.method.caveat]
     notes += [
         f"{', '.join(group)} share their passes, so each has the time of all together."
-        for group in sharing_groups(calls)
+        for group in evaluator.groups
         if len(group) > 1
     ]
     run = {
         "texts": texts,
         "seed": seed,
         "resamples": RESAMPLES,
-        "methods": [_described(call) for call in calls.values()],
+        "methods": [_described(own) for own in bound.values()],
         "device": jax.devices()[0].device_kind,
-        "versions": {
-            "python": platform.python_version(),
-            "jax": jax.__version__,
-            "jaxplain": VERSION,
-        },
+        "versions": {"python": platform.python_version(), "jax": jax.__version__, "jaxplain": VERSION},
     }
-    masks = {key: call.chain[-1].arrays.get("head_mask") for key, call in calls.items() if call.compiled}
+    masks = {
+        key: own.innermost.arrays.get("head_mask")
+        for key, own in bound.items()
+        if isinstance(own.method, PassMethod)
+    }
     if masks := {key: _as_bits(own) for key, own in masks.items() if own is not None}:
         run["head_masks"] = masks
-    protocols = {key: _protocol(measure) for key, measure in measures.items()}
     record = ReportRecord(
         results=results,
-        protocols=protocols,
+        protocols={key: _protocol(metric) for key, metric in metrics.items()},
         comparisons=comparisons,
         seconds={method: seconds[method] for method in methods if method in seconds},
         run=run,
@@ -122,32 +104,23 @@ def _as_bits(mask: Any) -> str:
     return " ".join("".join(map(str, block)) for block in np.asarray(mask, int))
 
 
-def _described(call: Call) -> str:
+def _described(bound: BoundMethod) -> str:
     """The method with the options that were given, as one would type it."""
-    options = (
-        {name: repr(value)[:80] for name, value in call.arrays.items()}
-        if call.method.padded
-        else dict(call.static)
-    )
-    if len(call.chain) > 1:
-        options["base"] = _described(call.chain[1]).replace(",", ";")
-    return ":".join(
-        filter(None, [call.method.name, ",".join(f"{name}={value}" for name, value in options.items())])
-    )
+    options = dict(bound.static)
+    if isinstance(bound.method, BatchMethod):
+        options = {name: repr(value)[:80] for name, value in bound.arrays.items()}
+    if bound.base:
+        options["base"] = _described(bound.base).replace(",", ";")
+    written = ",".join(f"{name}={value}" for name, value in options.items())
+    return f"{bound.method.name}:{written}" if written else bound.method.name
 
 
-def _protocol(measure: Measure) -> dict[str, Any]:
-    metric = measure.metric
-    protocol = {
-        "description": metric.description,
-        "higher_is_better": metric.higher_is_better,
-        "options": {name: getattr(value, "item", lambda v=value: v)() for name, value in measure.settings},
-    }
-    if metric.random_orders > 1:
-        protocol["description"] = (
-            f"{metric.description} The random floor averages {metric.random_orders} orders, "
-            "every other one the reverse of the last."
-        )
-    if curve := metric.curve(measure.options):
+def _protocol(metric: BoundMetric) -> dict[str, Any]:
+    description = metric.description()
+    if (orders := metric.random_orders) > 1:
+        description += f" The random floor averages {orders} orders, every other one the reverse of the last."
+    options = {name: own.item() if hasattr(own, "item") else own for name, own in metric.options.items()}
+    protocol = {"description": description, "higher_is_better": metric.higher_is_better, "options": options}
+    if curve := metric.curve():
         protocol |= {"x_label": curve.x_label, "y_label": curve.y_label}
     return protocol

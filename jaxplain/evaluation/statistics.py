@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxplain.metrics.registry import Measure
+from jaxplain.metrics.metric import BoundMetric
 
 RESAMPLES = 2000
 _DRAWS_AT_ONCE = 1 << 21  # bounds the memory of resampling
@@ -16,27 +16,27 @@ Statistic = Callable[[Float[np.ndarray, "R n"]], np.ndarray]  # of weights over 
 class Observations:
     """One method's statistics under one metric, a row for each text that counts."""
 
-    def __init__(self, measure: Measure) -> None:
-        self.measure = measure
+    def __init__(self, metric: BoundMetric) -> None:
+        self.metric = metric
         self.texts: list[int] = []
         self._values: list[np.ndarray] = []
-        self._columns: list[np.ndarray] = []
+        self.columns: list[np.ndarray] = []
 
     def add(self, text: int, statistics: Any, columns: Any = None) -> None:
         self.texts.append(text)
         self._values.append(np.asarray(statistics, float))
         if columns is not None:
-            self._columns.append(np.asarray(columns, int))
+            self.columns.append(np.asarray(columns, int))
 
     def table(self) -> Any:
-        if not self._columns:
+        if not self.columns:
             return np.array(self._values)
         from scipy.sparse import csr_array  # late, since it slows every command's start
 
         rows = np.repeat(np.arange(len(self.texts)), list(map(len, self._values)))
         # Tokens that were never seen are left out, and each of the others keeps a column for every class.
-        seen, count = self.token_ids(), self.measure.classes
-        tokens, classes = np.divmod(np.concatenate(self._columns), count)
+        seen, count = self.token_ids(), len(self.metric.config.labels)
+        tokens, classes = np.divmod(np.concatenate(self.columns), count)
         columns = np.searchsorted(seen, tokens) * count + classes
         return csr_array(
             (np.concatenate(self._values), (rows, columns)), (len(self.texts), len(seen) * count)
@@ -44,7 +44,7 @@ class Observations:
 
     def token_ids(self) -> Int[np.ndarray, " ids"]:
         """For a sparse table, the tokens that have columns."""
-        return np.unique(np.concatenate(self._columns) // self.measure.classes)
+        return np.unique(np.concatenate(self.columns) // len(self.metric.config.labels))
 
     def means(self) -> Float[np.ndarray, " K"]:
         return self.table().mean(0)
@@ -75,10 +75,9 @@ def _jackknife(statistic: Statistic, size: int, seed: int) -> Float[np.ndarray, 
 
 
 def _resampled(
-    measure: Measure, statistic: Statistic, size: int, seed: int
+    metric: BoundMetric, statistic: Statistic, size: int, seed: int
 ) -> Float[np.ndarray, " resamples"]:
-    # A bootstrap repeats texts, which lifts their rare tokens onto the lists and so lowers every share.
-    return (_jackknife if measure.metric.share_of_lists else _bootstrap)(statistic, size, seed)
+    return (_jackknife if metric.resamples_by_jackknife else _bootstrap)(statistic, size, seed)
 
 
 def _numbers(values: Any) -> Any:
@@ -91,17 +90,17 @@ def _interval(values: np.ndarray, size: int) -> list[float | None]:
 
 
 def summarise(observations: Observations, seed: int) -> dict[str, Any]:
-    measure, size = observations.measure, len(observations.texts)
+    metric, size = observations.metric, len(observations.texts)
     if not size:
         return {"mean": None, "ci95": [None, None], "n": 0}
     table = observations.table()
-    resampled = _resampled(measure, lambda weights: measure.summary(weights @ table), size, seed)
-    if measure.metric.share_of_lists:
+    resampled = _resampled(metric, lambda weights: metric.summary(weights @ table), size, seed)
+    if metric.resamples_by_jackknife:
         resampled = resampled.clip(0, 1)
-    result = {"mean": _numbers(measure.summary(table.mean(0))), "ci95": _interval(resampled, size), "n": size}
-    if curve := measure.metric.curve(measure.options):
-        result["curve"] = {"x": curve.x.tolist(), "y": _numbers(measure.curve_of(table.mean(0)))}
-    return result
+    result = {"mean": _numbers(metric.summary(table.mean(0))), "ci95": _interval(resampled, size), "n": size}
+    if curve := metric.curve():
+        result["curve"] = {"x": curve.x.tolist(), "y": _numbers(metric.curve_of(table.mean(0)))}
+    return result | (metric.details(table.mean(0), observations.token_ids()) if observations.columns else {})
 
 
 def paired_test(leader: Observations, runner_up: Observations, seed: int) -> dict[str, Any]:
@@ -109,12 +108,12 @@ def paired_test(leader: Observations, runner_up: Observations, seed: int) -> dic
     shared, *places = np.intersect1d(leader.texts, runner_up.texts, return_indices=True)
     if (size := len(shared)) == 0:
         return {"difference": None, "ci95": [None, None], "p_value": None, "significant": False}
-    measure, first, second = leader.measure, leader.table()[places[0]], runner_up.table()[places[1]]
+    metric, first, second = leader.metric, leader.table()[places[0]], runner_up.table()[places[1]]
 
     def difference(weights: Float[np.ndarray, "R n"]) -> Float[np.ndarray, " R"]:
-        return measure.summary(weights @ first) - measure.summary(weights @ second)
+        return metric.summary(weights @ first) - metric.summary(weights @ second)
 
-    resampled = _resampled(measure, difference, size, seed)
+    resampled = _resampled(metric, difference, size, seed)
     # If all n texts point one way, so does every resample; but chance alone does that once in 2^(n-1).
     tail = max((1 + min((resampled <= 0).sum(), (resampled >= 0).sum())) / (1 + RESAMPLES), 0.5**size)
     p_value = min(1.0, 2 * float(tail))
@@ -123,5 +122,5 @@ def paired_test(leader: Observations, runner_up: Observations, seed: int) -> dic
         "difference": _numbers(observed),
         "ci95": _interval(resampled, size),
         "p_value": p_value,
-        "significant": p_value < 0.05 and (observed > 0) == measure.metric.higher_is_better,
+        "significant": p_value < 0.05 and (observed > 0) == metric.higher_is_better,
     }

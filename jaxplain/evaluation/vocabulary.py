@@ -6,26 +6,28 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxplain.arrays import check_untraced, unstacked
+from jaxplain.checkpoints.tokenizer import load_tokenizer
 from jaxplain.errors import JaxplainError
 from jaxplain.evaluation.statistics import Observations
-from jaxplain.metrics.calling import read_labels, read_scores
-from jaxplain.metrics.registry import Trial, all_metrics, bind
+from jaxplain.metrics.metric import MetricInput
+from jaxplain.metrics.overlap import TokenOverlap
+from jaxplain.metrics.pure import read_labels, read_scores
+from jaxplain.metrics.registry import bind_metric
 from jaxplain.metrics.word_lists import mean_by_token
 from jaxplain.models.batch import Batch, read_batch
 from jaxplain.models.row import Row
 from jaxplain.models.running import check_model, logits
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.subject import check_untraced, on_the_host, one_by_one
-from jaxplain.text.encoding import encoder_for
-from jaxplain.text.rarity import token_rarity
-from jaxplain.text.tokenizer import Tokenizer, load_tokenizer
+from jaxplain.passes.logit_requests import answered_in_trace
+from jaxplain.text.encoding import Tokenizer, encoder_for
 
 
 def _texts(what: str, params: Transformer, batch: Batch, scores: Any) -> list[tuple[Row, Any]]:
     check_model(params)
     check_untraced(what, params, dict(batch), scores)
     rows = read_batch(batch, params.config)
-    return one_by_one((rows, read_scores(scores, batch)), len(rows.segments))
+    return unstacked((rows, read_scores(scores, batch)))
 
 
 def vocabulary_scores(
@@ -61,15 +63,15 @@ def token_overlap(
     among the texts of `corpus`, or else in English. `tokenizer` defaults to the model's own.
     """
     texts, config = _texts("token_overlap", params, batch, scores), params.config
-    measure = bind(all_metrics()["token_overlap"], {"k": k}, config)
+    metric = bind_metric(TokenOverlap, {"k": k, "corpus": corpus}, config)
     if isinstance(corpus, str):
         raise JaxplainError("The corpus is one string. Give a list of texts.")
-    rarity = token_rarity(encoder_for(tokenizer or load_tokenizer(config.name)), corpus)
+    metric = metric.fitted((), encoder_for(tokenizer or load_tokenizer(config.name)))
     groups = read_labels(logits(params, batch).argmax(-1) if labels is None else labels, len(texts), config)
-    observations = Observations(measure)
+    observations = Observations(metric)
     for index, ((row, own), group) in enumerate(zip(texts, np.asarray(groups), strict=True)):
-        trial = Trial(config=config, row=row, scores=own, gold=group, rarity=rarity)
-        statistics, counted, columns = on_the_host(params, measure.of(trial))
+        requests = metric.measure(MetricInput(config=config, row=row, scores=own, reference=group))
+        values, counted, columns = answered_in_trace(params, requests, at_once=1)
         if counted:
-            observations.add(index, statistics, columns)
-    return measure.curve_of(observations.means()) if curve else float(measure.summary(observations.means()))
+            observations.add(index, values, columns)
+    return metric.curve_of(observations.means()) if curve else float(metric.summary(observations.means()))

@@ -3,17 +3,18 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxplain.methods.attention import ATTENTION_ONLY
-from jaxplain.methods.calling import Scores, method
+from jaxplain.methods.attention import attention_only
+from jaxplain.methods.common import WRITTEN_OUT_CHOICES
 from jaxplain.models.arithmetic import centred, inverse_deviation
-from jaxplain.passes.numerics import positive, ratio
+from jaxplain.numerics import positive, ratio
 from jaxplain.passes.run import Run
-from jaxplain.passes.sampling import sum_over
+from jaxplain.passes.variants import sum_over
+from jaxplain.scoring.one_row import Scores
 
 _DISTANCE_OFFSET = 1e-6  # PyTorch's distance function adds it, and so the authors' scores have it
 
 
-@method(source="Ferrando et al. 2022", **ATTENTION_ONLY | {"cost": "about 2 F", "shares": None})
+@attention_only(source="Ferrando et al. 2022", cost="about 2 F", known_choices=WRITTEN_OUT_CHOICES)
 def alti(run: Run) -> Scores:
     """The product over blocks of each token's contribution to attention's output; sums to 1."""
     scores = run.readout.astype(run.config.float_type)
@@ -33,7 +34,7 @@ def _through_block(scores: Scores, run: Run, layer: int) -> Scores:
         itself = jnp.arange(row.width) == q
         parts = jnp.einsum("hk,hkd->kd", attention.row(q), projected) + itself[:, None] * x[q]
         output = parts.sum(0) + bias
-        if not run.config.is_decoder:
+        if not run.config.layout.pre_norm:
             deviation = inverse_deviation(jnp.where(row.real[q], output, jnp.arange(len(output))), 0.0)
             parts = block.attention_norm.arrays[0] * centred(parts) * deviation
             output = run.rules.norm(block.attention_norm, output)

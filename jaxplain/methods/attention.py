@@ -1,22 +1,19 @@
 """Methods that read attention alone."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 from jaxtyping import Array, Float
 
-from jaxplain.methods.calling import Scores, method
 from jaxplain.methods.common import fresh_pooled, roll
-from jaxplain.methods.options import Index, layer_index
+from jaxplain.options import Index, layer_index
 from jaxplain.passes.run import Run
+from jaxplain.scoring.one_row import Scores
+from jaxplain.scoring.pure import method
 
 Query = Literal["readout", "mean"]
-ATTENTION_ONLY: dict[str, Any] = {
-    "cost": "1 F",
-    "shares": "forward",
-    "signed": False,
-    "class_specific": False,
-}
+attention_only = partial(method, cost="1 F", signed=False, class_specific=False)
 
 
 def _reads_position(options: Mapping[str, Any]) -> bool:
@@ -24,8 +21,9 @@ def _reads_position(options: Mapping[str, Any]) -> bool:
 
 
 def _queries(run: Run, query: Query) -> Float[Array, " T"]:
-    weights = run.readout if query == "readout" else run.row.real
-    return weights.astype(run.config.float_type) / (1 if query == "readout" else run.row.lengths)
+    if query == "readout":
+        return run.readout.astype(run.config.float_type)
+    return run.row.real.astype(run.config.float_type) / run.row.lengths
 
 
 def _attended(run: Run, layer: int, query: Query) -> Scores:
@@ -33,7 +31,7 @@ def _attended(run: Run, layer: int, query: Query) -> Scores:
     return (maps.readout_row() if query == "readout" else maps.left(_queries(run, query))).mean(0)
 
 
-@method(source="Qiang et al. 2022 (RawAtt)", reads_position=_reads_position, **ATTENTION_ONLY)
+@attention_only(source="Qiang et al. 2022 (RawAtt)", reads_position=_reads_position)
 def raw_attention(run: Run, *, layer: int = -1, query: Query = "readout") -> Scores:
     """Attention from the readout token in one block, averaged over heads.
 
@@ -42,13 +40,13 @@ def raw_attention(run: Run, *, layer: int = -1, query: Query = "readout") -> Sco
     return _attended(run, layer, query)
 
 
-@method(source="Jain et al. 2020 (FRESH)", **ATTENTION_ONLY)
+@attention_only(source="Jain et al. 2020 (FRESH)")
 def cls_attention(run: Run, *, layer: int = -1, drop_query: bool = True) -> Scores:
     """Raw attention pooled by word, without special tokens and the question; sums to 1."""
     return fresh_pooled(_attended(run, layer, "readout"), run, drop_query)
 
 
-@method(source="Abnar and Zuidema 2020", reads_position=_reads_position, **ATTENTION_ONLY)
+@attention_only(source="Abnar and Zuidema 2020", reads_position=_reads_position)
 def attention_rollout(run: Run, *, start_layer: Index = 0, query: Query = "readout") -> Scores:
     """The product over blocks of head-averaged attention plus the identity; sums to 1."""
     rolled = run.config.layers - layer_index(start_layer, run.config.layers)
@@ -56,7 +54,7 @@ def attention_rollout(run: Run, *, start_layer: Index = 0, query: Query = "reado
     return roll(_queries(run, query), run.blocks(), start_layer=start_layer) / 2**rolled
 
 
-@method(source="Wu and Ong 2021 (LAT)", **ATTENTION_ONLY)
+@attention_only(source="Wu and Ong 2021 (LAT)")
 def attention_tracing(run: Run, *, mix_heads: bool = False) -> Scores:
     """The product over blocks of each head's attention, with no residual; sums to the number of heads.
 

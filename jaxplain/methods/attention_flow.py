@@ -8,21 +8,17 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.attention import ATTENTION_ONLY
-from jaxplain.methods.calling import Scores, method
+from jaxplain.methods.attention import attention_only
 from jaxplain.methods.common import shares
 from jaxplain.passes.run import Run
+from jaxplain.scoring.one_row import Scores
 
 _UNITS = 2**29  # SciPy's solver takes 32-bit whole numbers, and a residual can be twice a capacity
 _ACCURACY = 1e-12
 _FLOATS_AN_EDGE = 8  # at least: its capacity, here and on the host, and its indices in the graph
 
 
-@method(
-    source="Abnar and Zuidema 2020",
-    on_host=True,
-    **ATTENTION_ONLY | {"cost": "1 F + N flows", "shares": None},
-)
+@attention_only(source="Abnar and Zuidema 2020", cost="1 F + N flows", on_host=True)
 def attention_flow(run: Run) -> Scores:
     """The maximum flow from the readout to each token, through attention and residuals; sums to 1.
 
@@ -34,9 +30,8 @@ def attention_flow(run: Run) -> Scores:
         raise JaxplainError(
             "attention_flow runs on the host, and JAX_PLATFORMS leaves the CPU out. Add it, as in cuda,cpu."
         ) from error
-    run.check_dense_fits(
-        "attention_flow", run.config.heads + _FLOATS_AN_EDGE * run.config.layers, "attention_rollout"
-    )
+    floats_a_pair = run.config.heads + _FLOATS_AN_EDGE * run.config.layers
+    run.check_dense_fits("attention_flow", floats_a_pair, "attention_rollout")
     residual = jnp.eye(run.row.width, dtype=run.config.float_type)
     capacities = jnp.stack([(maps.matrix().mean(0) + residual) / 2 for maps in run.blocks()])
     capacities = jnp.nan_to_num(capacities)  # the solver needs numbers; such a text gets NaN in the end

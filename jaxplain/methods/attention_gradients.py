@@ -1,21 +1,23 @@
 """Methods that read attention A and its gradient G."""
 
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxplain.methods.calling import Scores, method
 from jaxplain.methods.common import roll
-from jaxplain.methods.options import Index
+from jaxplain.numerics import positive, ratio
+from jaxplain.options import Index
 from jaxplain.passes.attention_maps import Map, attention_itself
-from jaxplain.passes.gradient import gradsam_map
-from jaxplain.passes.numerics import positive, ratio
 from jaxplain.passes.run import Run
-from jaxplain.passes.sampling import QUERIES_AT_ONCE, map_over
+from jaxplain.passes.variants import QUERIES_AT_ONCE, map_over
+from jaxplain.rule_sets.gradient import gradsam_map
+from jaxplain.scoring.one_row import Scores
+from jaxplain.scoring.pure import method
 
-ONE_PASS: dict[str, Any] = {"cost": "1 F + 1 B", "shares": "gradient", "class_specific": True}
+one_pass = partial(method, cost="1 F + 1 B", class_specific=True)
 
 
 def _bare(_: Array, gradient: Array) -> Array:
@@ -31,7 +33,7 @@ _GRADSAM_MAPS: dict[str, Map] = {
 }
 
 
-@method(source="Barkan et al. 2021", signed=False, **ONE_PASS)
+@one_pass(source="Barkan et al. 2021", signed=False)
 def gradsam(
     run: Run,
     *,
@@ -50,26 +52,26 @@ def gradsam(
     return (jnp.stack(sums) / (run.config.heads * run.row.lengths)).mean(0)
 
 
-@method(source="Qiang et al. 2022 (Grads)", signed=True, **ONE_PASS)
+@one_pass(source="Qiang et al. 2022 (Grads)", signed=True)
 def attention_gradient(run: Run) -> Scores:
     """The gradient of the last block's attention from the readout token, averaged over heads."""
     return run.attention(-1, run.gradients(), hidden_keys=True).readout_row(_bare).mean(0)
 
 
-@method(source="Qiang et al. 2022 (AttGrads)", signed=True, **ONE_PASS)
+@one_pass(source="Qiang et al. 2022 (AttGrads)", signed=True)
 def attention_x_gradient(run: Run) -> Scores:
     """Attention from the readout token times its gradient, averaged over heads and summed over blocks."""
     return jnp.stack([maps.readout_row(jnp.multiply).mean(0) for maps in run.blocks(run.gradients())]).sum(0)
 
 
-@method(source="Song et al. 2024 (CAM)", signed=False, **ONE_PASS)
+@one_pass(source="Song et al. 2024 (CAM)", signed=False)
 def attention_cam(run: Run) -> Scores:
     """The rectified mean, over heads and queries, of the last block's attention gradient."""
     sums = run.attention(-1, run.gradients(), hidden_keys=True).column_sums(_bare)
     return positive(sums.mean(0) / run.row.lengths)
 
 
-@method(source="Song et al. 2024 (GradCAM)", signed=False, **ONE_PASS)
+@one_pass(source="Song et al. 2024 (GradCAM)", signed=False)
 def attention_grad_cam(run: Run) -> Scores:
     """The last block's attention, each head weighted by its mean gradient, rectified and scaled to [0, 1]."""
     row, attention = run.row, run.attention(-1)
@@ -88,7 +90,7 @@ def attention_grad_cam(run: Run) -> Scores:
     return ratio(cam(attention.readout_row()) - lowest, highest - lowest)
 
 
-@method(source="Chefer et al. 2021b (GAE)", signed=False, **ONE_PASS)
+@one_pass(source="Chefer et al. 2021b (GAE)", signed=False)
 def generic_attention(run: Run, *, start_layer: Index = 0) -> Scores:
     """The product over blocks of the identity plus rectified attention times gradient."""
     return roll(run.readout, run.blocks(run.gradients()), lambda a, g: positive(a * g), start_layer)

@@ -6,15 +6,17 @@ from typing import Literal
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxplain.arrays import sums_by
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.options import layer_index
 from jaxplain.models.row import Row
-from jaxplain.passes.arrays import sums_by
+from jaxplain.numerics import l2_norm, ratio
+from jaxplain.options import layer_index
 from jaxplain.passes.attention_maps import AttentionMaps, Map, attention_itself
-from jaxplain.passes.numerics import l2_norm, ratio
 from jaxplain.passes.run import Run
 
 Reduce = Literal["sum", "l1", "l2", "squared_l2"]
+# ALTI and DecompX write the block out for themselves, so they refuse a layout with any other choice.
+WRITTEN_OUT_CHOICES = ("causal", "pre_norm", "positions_follow_padding", "reads_last", "framed")
 
 
 def reduced(x: Float[Array, "T D"], how: Reduce) -> Float[Array, " T"]:
@@ -54,8 +56,8 @@ def fresh_pooled(scores: Float[Array, " T"], run: Run, drop_query: bool) -> Floa
         raise JaxplainError(
             "Pooling by word needs 'word_ids' and 'sequence_ids' in the batch. Make it with jaxplain.encode."
         )
-    # The query is the question in question answering, and the second text elsewhere.
-    query = row.sequence_ids == (0 if run.config.answers_questions else 1)
+    # The query is the question that a context follows, and elsewhere the second text.
+    query = row.sequence_ids == (0 if run.task.needs_context else 1)
     kept = (row.word_ids >= 0) & ~(query & drop_query)
     words = jnp.where(kept & row.real, row.first_alike(row.word_ids), -1)
     means = ratio(sums_by(words, scores), sums_by(words, jnp.ones_like(scores)))

@@ -1,6 +1,5 @@
 """Scores of an inner layer, carried back to the input's tokens by a language-model head."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -8,17 +7,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxplain.arrays import sums_by
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.calling import Scores, method
-from jaxplain.methods.hidden_states import class_activations, report_rounding
-from jaxplain.methods.options import Count, checked, keyword_options, layer_index
+from jaxplain.methods.hidden_states import class_activations, rounding_at
 from jaxplain.models.batch import Batch, read_batch, token_shape
 from jaxplain.models.heads import LMHead
 from jaxplain.models.row import Row
-from jaxplain.passes.arrays import sums_by
-from jaxplain.passes.numerics import positive
+from jaxplain.numerics import positive
+from jaxplain.options import Count, checking_options, layer_index
 from jaxplain.passes.run import Run
-from jaxplain.passes.sampling import map_over, sum_over
+from jaxplain.passes.variants import map_over, sum_over
+from jaxplain.scoring.diagnostics import Diagnosed
+from jaxplain.scoring.one_row import Scores
+from jaxplain.scoring.pure import method
 
 Accumulate = Literal["token", "position"]
 Duplicates = Literal["copy", "split"]
@@ -61,7 +62,7 @@ def decoded_grad_cam(
     tau: Count | None = None,
     accumulate: Accumulate = "token",
     duplicates: Duplicates = "copy",
-) -> Scores:
+) -> Scores | Diagnosed:
     """Grad-CAM at an inner layer, credited to the input tokens that each position decodes to.
 
     `lm_head` is the pre-trained checkpoint's. `layer` defaults to the middle one; "all" gives [L + 1, T].
@@ -81,10 +82,10 @@ def decoded_grad_cam(
     if layer == "all":
         return jnp.stack([at(layer) for layer in range(count)])
     chosen = run.config.layers // 2 if layer is None else layer_index(layer, count)
-    report_rounding(run, chosen)
-    return at(chosen)
+    return Diagnosed(at(chosen), rounding_at(run, chosen))
 
 
+@checking_options
 def decode_layer_scores(
     scores: Float[Array, "B T"],
     hidden: Float[Array, "B T D"],
@@ -96,8 +97,6 @@ def decode_layer_scores(
     duplicates: Duplicates = "copy",
 ) -> Float[Array, "B T"]:
     """The decoding step of `decoded_grad_cam`, for any `scores` of the layer whose states are `hidden`."""
-    given = {"tau": tau, "accumulate": accumulate, "duplicates": duplicates}
-    options = checked("decode_layer_scores", keyword_options(decode_layer_scores), given)
     shape, width = token_shape(batch), lm_head.config.width
     if jnp.shape(scores) != shape or jnp.shape(hidden) != (*shape, width):
         raise JaxplainError(
@@ -106,7 +105,7 @@ def decode_layer_scores(
         )
     rows = read_batch(batch, lm_head.config)
     scores = jnp.where(rows.real, jnp.reshape(scores, rows.real.shape), 0).astype(lm_head.config.float_type)
+    decode = partial(_decode, lm_head=lm_head, tau=tau, accumulate=accumulate, duplicates=duplicates)
     with jax.default_matmul_precision("highest"):
-        decode: Callable[..., Array] = jax.vmap(partial(_decode, lm_head=lm_head, **options))
-        decoded = decode(scores, jnp.reshape(hidden, (*scores.shape, width)), rows)
+        decoded = jax.vmap(decode)(scores, jnp.reshape(hidden, (*scores.shape, width)), rows)
     return jnp.where(jax.vmap(lambda row: row.is_sound)(rows)[:, None], decoded, jnp.nan).reshape(shape)

@@ -5,17 +5,19 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxplain.methods.calling import Scores, method
+from jaxplain.methods.common import WRITTEN_OUT_CHOICES
 from jaxplain.models.arithmetic import ACTIVATIONS, centred, inverse_deviation, product
 from jaxplain.models.block import Block
 from jaxplain.models.config import Config
 from jaxplain.models.heads import TaskHead
 from jaxplain.models.layers import Linear, Norm
 from jaxplain.models.rules import Rules
-from jaxplain.passes.numerics import ratio
+from jaxplain.numerics import ratio
 from jaxplain.passes.run import Run
-from jaxplain.passes.sampling import map_onto, map_over
-from jaxplain.passes.slopes import ConservativeRules
+from jaxplain.passes.variants import map_onto, map_over
+from jaxplain.rule_sets.slopes import ConservativeRules
+from jaxplain.scoring.one_row import Scores
+from jaxplain.scoring.pure import method
 
 _OFFSET = 1e-12
 _FEWEST_QUERIES = 16  # in a chunk; each chunk reads all of the values' parts
@@ -55,11 +57,8 @@ def _activation(z: _Split, name: str) -> _Split:
 def _feed_forward(x: _Split, block: Block, config: Config) -> _Split:
     width, inner = config.width, config.feed_forward_width
     if len(x.parts) * (2 * inner - width) <= width * inner:
-        return _affine(
-            _activation(_affine(x, block.feed_forward.up, config), config.activation),
-            block.feed_forward.down,
-            config,
-        )
+        wide = _affine(x, block.feed_forward.up, config)
+        return _affine(_activation(wide, config.activation), block.feed_forward.down, config)
     # In a long text it is cheaper to multiply the two kernels first.
     (up, up_bias), (down, down_bias) = block.feed_forward.up.arrays, block.feed_forward.down.arrays
     z = x.whole @ up + up_bias
@@ -88,10 +87,10 @@ def _block(run: Run, layer: int, parts: Float[Array, "T T D"] | None) -> Array:
     def inner(j: Int[Array, ""]) -> Float[Array, "T D"]:
         assert parts is not None
         own = _Split(parts[j], x[j])
-        return (_norm(own, block.attention_norm, config) if config.is_decoder else own).parts
+        return (_norm(own, block.attention_norm, config) if config.layout.pre_norm else own).parts
 
     if parts is not None and is_last:
-        inputs = map_onto(inner, parts, at_once) if config.is_decoder else parts
+        inputs = map_onto(inner, parts, at_once) if config.layout.pre_norm else parts
     elif parts is not None:
         projected = map_onto(lambda j: product(inner(j), value_kernel, config.dtype), parts, at_once)
         projected = projected.reshape(size, size, config.heads, -1).transpose(2, 0, 1, 3)
@@ -111,7 +110,7 @@ def _block(run: Run, layer: int, parts: Float[Array, "T T D"] | None) -> Array:
             _share(product(mixed(q).reshape(size, -1), out_kernel, config.dtype) + skip, bias),
             jnp.einsum("hj,hje->he", attention[:, q], values).ravel() @ out_kernel + out_bias + x[q],
         )
-        if config.is_decoder:
+        if config.layout.pre_norm:
             return state.parts + _feed_forward(_norm(state, block.output_norm, config), block, config).parts
         state = _norm(state, block.attention_norm, config)
         branch = _feed_forward(state, block, config)
@@ -136,6 +135,7 @@ def _in_one_pass(run: Run) -> Scores:
     signed=True,
     class_specific=True,
     needs_head_rules=True,
+    known_choices=WRITTEN_OUT_CHOICES,
     packs=lambda options: options.get("bias") == "none",
 )
 def decompx(run: Run, *, bias: Literal["absdot", "none"] = "absdot") -> Scores:
@@ -146,20 +146,18 @@ def decompx(run: Run, *, bias: Literal["absdot", "none"] = "absdot") -> Scores:
     if bias == "none":
         return _in_one_pass(run)
     # Between blocks it holds a [T, T, D] state, and within one the values' parts and the next state too.
-    states = min(run.config.layers - 1, 3)
-    run.check_dense_fits(
-        "decompx", states * run.config.width + run.config.heads, "decompx:bias=none or attn_lrp"
-    )
+    floats_a_pair = min(run.config.layers - 1, 3) * run.config.width + run.config.heads
+    run.check_dense_fits("decompx", floats_a_pair, "decompx:bias=none or attn_lrp")
     config, head, readout, parts = run.config, run.model.head, run.readout.argmax(), None
     assert isinstance(head, TaskHead)
     for layer in range(config.layers):
         parts = _block(run, layer, parts)
     assert parts is not None
-    if config.is_decoder:
+    if config.layout.pre_norm:
         state = _norm(_Split(parts, parts.sum(0)), run.model.norm, config)
     else:
         state = _Split(parts, run.tensors.hidden[-1][readout])
     if head.pool is not None:
         state = _activation(_affine(state, head.pool, config), config.head_activation)
     seed = run.seed(run.forward().logits)
-    return _affine(state, head.output, config).parts @ seed[readout if config.answers_questions else 0]
+    return _affine(state, head.output, config).parts @ seed.sum(0)  # the row has one text, and so one seed

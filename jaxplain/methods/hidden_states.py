@@ -5,11 +5,12 @@ from typing import Literal
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxplain.methods.attention_gradients import ONE_PASS
-from jaxplain.methods.calling import Scores, method
-from jaxplain.methods.options import layer_index
-from jaxplain.passes.numerics import positive
+from jaxplain.methods.attention_gradients import one_pass
+from jaxplain.numerics import positive
+from jaxplain.options import layer_index
 from jaxplain.passes.run import Run
+from jaxplain.scoring.diagnostics import Diagnosed, Diagnostics
+from jaxplain.scoring.one_row import Scores
 
 Side = Literal["input", "output"]
 _ROUNDING_MARGIN = 1000  # units in the last place, below which fewer than three digits are right
@@ -20,15 +21,15 @@ def class_activations(run: Run) -> list[Float[Array, " T"]]:
     return [(h * g).sum(-1) for h, g in zip(run.tensors.hidden, run.gradients().hidden, strict=True)]
 
 
-def report_rounding(run: Run, layer: int) -> None:
-    """Remark on each text whose rectified activations at this layer are all within rounding of zero.
+def rounding_at(run: Run, layer: int) -> Diagnostics:
+    """For each text, whether its rectified activations at this layer are all within rounding of zero.
 
     A state that only a LayerNorm reads is orthogonal to its gradient, as in a decoder's last block.
     """
     terms = run.tensors.hidden[layer] * run.gradients().hidden[layer]
     noise = _ROUNDING_MARGIN * jnp.finfo(terms.dtype).eps * abs(terms).sum(-1)
-    is_noise = (run.row.per_text(terms.sum(-1) > noise) == 0) & (run.row.per_text(terms.sum(-1) > 0) > 0)
-    run.reports["rounding"] = is_noise.astype(terms.dtype)
+    above_noise, above_zero = (run.row.per_text(terms.sum(-1) > bound) for bound in (noise, 0))
+    return Diagnostics(rounding=(above_noise == 0) & (above_zero > 0))
 
 
 def _by_block(run: Run, hidden: Side) -> Float[Array, "L T"]:
@@ -36,14 +37,14 @@ def _by_block(run: Run, hidden: Side) -> Float[Array, "L T"]:
     return jnp.stack(activations[:-1] if hidden == "input" else activations[1:])
 
 
-@method(source="Qiang et al. 2022", signed=True, **ONE_PASS)
+@one_pass(source="Qiang et al. 2022", signed=True)
 def cat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scores:
     """Each block's input times its gradient, summed over blocks; `per_layer=True` gives [L, T]."""
     terms = _by_block(run, hidden)
     return terms if per_layer else terms.sum(0)
 
 
-@method(source="Qiang et al. 2022", signed=True, **ONE_PASS)
+@one_pass(source="Qiang et al. 2022", signed=True)
 def attcat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scores:
     """CAT, with each block's term weighted by the mean attention that the token receives there."""
     received = jnp.stack([maps.column_sums().mean(0) for maps in run.blocks()]) / run.row.lengths
@@ -51,11 +52,11 @@ def attcat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scor
     return terms if per_layer else terms.sum(0)
 
 
-@method(source="Decoding Layer Saliency (Grad-CAM)", signed=False, **ONE_PASS)
-def layer_grad_cam(run: Run, *, layer: int | Literal["all"] = 0) -> Scores:
+@one_pass(source="Decoding Layer Saliency (Grad-CAM)", signed=False)
+def layer_grad_cam(run: Run, *, layer: int | Literal["all"] = 0) -> Scores | Diagnosed:
     """One hidden state times its gradient, rectified. Layer 0 is the embeddings; "all" gives [L + 1, T]."""
     activations = class_activations(run)
     if layer == "all":
         return positive(jnp.stack(activations))
-    report_rounding(run, layer_index(layer, len(activations)))
-    return positive(activations[layer])
+    layer = layer_index(layer, len(activations))
+    return Diagnosed(positive(activations[layer]), rounding_at(run, layer))

@@ -1,6 +1,7 @@
 """Methods that differentiate by the embeddings, at the input or along a path to it."""
 
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
@@ -8,22 +9,25 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.attention_gradients import ONE_PASS
-from jaxplain.methods.calling import Scores, method
+from jaxplain.families import FAMILIES
+from jaxplain.methods.attention_gradients import one_pass
 from jaxplain.methods.common import Reduce, fresh_pooled, reduced, shares
-from jaxplain.methods.options import Between, Samples, Steps
 from jaxplain.models.taps import Taps
+from jaxplain.options import Between, Samples, Steps
+from jaxplain.passes.draws import normal, token_keys, uniform
 from jaxplain.passes.run import Input, Run
-from jaxplain.passes.sampling import sum_over, token_keys, uniform
-from jaxplain.passes.slopes import RescaleRules
-from jaxplain.passes.target import Objective, Scalar
+from jaxplain.passes.variants import sum_over
+from jaxplain.rule_sets.slopes import RescaleRules
+from jaxplain.scoring.diagnostics import Diagnosed, Diagnostics
+from jaxplain.scoring.one_row import Scores
+from jaxplain.scoring.pure import method
+from jaxplain.tasks.task import Objective, Scalar
 
 Baseline = Literal["pad", "mask", "zero"]
 Rule = Literal["gauss_legendre", "left", "right", "midpoint"]
-_OWN_OBJECTIVE = ONE_PASS | {"needs_class": True, "shares": None}
 # The gradients of p and of the loss are this one times a factor, which cancels in shares and can underflow.
 _UNSATURATED: Scalar = "log_odds"
-_ALONG_A_PATH: dict[str, Any] = {"signed": True, "class_specific": True}
+_along_a_path = partial(method, signed=True, class_specific=True)
 
 
 def _gradient(run: Run, wrt: Input, objective: Scalar = "logit") -> Float[Array, "T D"]:
@@ -32,7 +36,7 @@ def _gradient(run: Run, wrt: Input, objective: Scalar = "logit") -> Float[Array,
 
 
 def _size(gradient: Float[Array, "T D"], run: Run, wrt: Input, reduce: Reduce) -> Scores:
-    if reduce == "sum" and (wrt == "word_embedding" or run.config.is_decoder):
+    if reduce == "sum" and (wrt == "word_embedding" or run.config.layout.pre_norm):
         raise JaxplainError(
             "This gradient sums to 0 at every token, since LayerNorm ignores a shift, so reduce='sum' would "
             "give only rounding error. Use 'l1' or 'l2'."
@@ -46,19 +50,19 @@ def _baseline(run: Run, baseline: Baseline, wrt: Input) -> Float[Array, "T D"]:
     return run.input(wrt, run.words_with(run.config.special_id(baseline), run.row.candidates))
 
 
-@method(source="Li et al. 2016; Wu and Ong 2021 (GS)", signed=False, **ONE_PASS)
+@one_pass(source="Li et al. 2016; Wu and Ong 2021 (GS)", signed=False)
 def gradient_sensitivity(run: Run, *, reduce: Reduce = "l2", wrt: Input = "embedding_output") -> Scores:
     """The size of the gradient by each token's embedding."""
     return _size(_gradient(run, wrt), run, wrt, reduce)
 
 
-@method(source="Wu and Ong 2021 (GI); Feldhus et al. 2021", signed=True, **ONE_PASS)
+@one_pass(source="Wu and Ong 2021 (GI); Feldhus et al. 2021", signed=True)
 def gradient_x_input(run: Run, *, reduce: Reduce = "sum", wrt: Input = "embedding_output") -> Scores:
     """Each token's embedding times its gradient."""
     return reduced(run.input(wrt) * _gradient(run, wrt), reduce)
 
 
-@method(source="Jain et al. 2020 (FRESH)", signed=False, **_OWN_OBJECTIVE)
+@one_pass(source="Jain et al. 2020 (FRESH)", signed=False, needs_class=True)
 def fresh_gradient(
     run: Run,
     *,
@@ -75,7 +79,7 @@ def fresh_gradient(
     return fresh_pooled(scores, run, drop_query) if pool else scores
 
 
-@method(source="Wallace et al. 2019", signed=False, **_OWN_OBJECTIVE)
+@one_pass(source="Wallace et al. 2019", signed=False, needs_class=True)
 def simple_gradient(run: Run, *, reduce: Reduce = "sum", wrt: Input = "word_embedding") -> Scores:
     """The size of word embedding times the loss's gradient; sums to 1."""
     return shares(reduced(run.input(wrt) * _gradient(run, wrt, _UNSATURATED), reduce), run.row)
@@ -83,8 +87,8 @@ def simple_gradient(run: Run, *, reduce: Reduce = "sum", wrt: Input = "word_embe
 
 @method(
     source="Smilkov et al. 2017",
-    variants_option="samples",
     cost="10 (F + B)",
+    variants_option="samples",
     signed=False,
     class_specific=True,
     needs_class=True,
@@ -107,17 +111,13 @@ def smooth_grad(
 
     def log_slope(log_odds: Float[Array, " S"]) -> Float[Array, " S"]:
         """ln(1 − p): the size of the loss's slope by the log-odds. It is taken relative to the intact text's."""
-        return 0 * log_odds if run.config.task == "regression" else jax.nn.log_sigmoid(-log_odds)
+        return jax.nn.log_sigmoid(-log_odds) if run.task.has_probabilities else 0 * log_odds
 
     intact = log_slope(run.explained(run.forward().logits, _UNSATURATED))
 
     def gradient(sample: Int[Array, ""]) -> Array:
-        draws = jax.vmap(lambda key: jax.random.normal(key, x.shape[1:], jnp.float32))(
-            token_keys(row, key, sample)
-        )
-        log_odds, pull_back = jax.vjp(
-            lambda x: run.output_at(x, wrt, _UNSATURATED, run.rules), x + deviation[:, None] * draws
-        )
+        noisy = x + deviation[:, None] * normal(token_keys(row, key, sample), x.shape[-1])
+        log_odds, pull_back = jax.vjp(lambda x: run.output_at(x, wrt, _UNSATURATED, run.rules), noisy)
         return pull_back(jnp.exp(log_slope(log_odds) - intact))[0]
 
     return shares(_size(sum_over(gradient, samples, run.at_once, x) / samples, run, wrt, reduce), row)
@@ -130,12 +130,11 @@ def _quadrature(rule: Rule, steps: int) -> tuple[np.ndarray, np.ndarray]:
 
         nodes, weights = roots_legendre(steps)
         return (nodes + 1) / 2, weights / 2
-    return (np.arange(steps) + {"left": 0, "midpoint": 0.5, "right": 1}[rule]) / steps, np.full(
-        steps, 1 / steps
-    )
+    within_step = {"left": 0, "midpoint": 0.5, "right": 1}[rule]
+    return (np.arange(steps) + within_step) / steps, np.full(steps, 1 / steps)
 
 
-@method(source="Sundararajan et al. 2017", variants_option="steps", cost="25 (F + B)", **_ALONG_A_PATH)
+@_along_a_path(source="Sundararajan et al. 2017", variants_option="steps", cost="25 (F + B)")
 def integrated_gradients(
     run: Run,
     *,
@@ -146,7 +145,7 @@ def integrated_gradients(
     normalize: bool = False,
     reduce: Reduce = "sum",
     wrt: Input = "embedding_output",
-) -> Scores:
+) -> Diagnosed:
     """The gradient integrated from a baseline to the input; sums to about the change in the output.
 
     `normalize=True` ends with |s| / Σ|s|, as AllenNLP does.
@@ -159,13 +158,13 @@ def integrated_gradients(
 
     parts = (x - start) * sum_over(term, steps, run.at_once, x)
     change = run.explained(run.forward().logits, objective) - run.output_at(start, wrt, objective)
-    run.reports.update(completeness_error=abs(run.row.per_text(parts.sum(-1)) - change), change=change)
-    if reduce == "sum" and not normalize:
-        run.reports["sums_to"] = change
-    return shares(reduced(parts, reduce), run.row) if normalize else reduced(parts, reduce)
+    error = abs(run.row.per_text(parts.sum(-1)) - change)
+    sums_to = change if reduce == "sum" and not normalize else None
+    scores = shares(reduced(parts, reduce), run.row) if normalize else reduced(parts, reduce)
+    return Diagnosed(scores, Diagnostics(change=change, completeness_error=error, sums_to=sums_to))
 
 
-@method(source="Lundberg and Lee 2017", variants_option="samples", cost="5 (F + B)", **_ALONG_A_PATH)
+@_along_a_path(source="Lundberg and Lee 2017", variants_option="samples", cost="5 (F + B)")
 def gradient_shap(
     run: Run,
     *,
@@ -185,7 +184,7 @@ def gradient_shap(
     return reduced((x - start) * sum_over(gradient, samples, run.at_once, x) / samples, reduce)
 
 
-@method(source="Lundberg and Lee 2017", cost="3 F + 2 B", needs_head_rules=True, **_ALONG_A_PATH)
+@_along_a_path(source="Lundberg and Lee 2017", cost="3 F + 2 B", needs_head_rules=True)
 def deep_lift_shap(
     run: Run,
     *,
@@ -199,8 +198,8 @@ def deep_lift_shap(
     """
     x, layers = run.input(wrt), run.config.layers
     starts = jnp.stack([run.input(wrt, run.words_with(0, run.row.real)), _baseline(run, "pad", wrt)])
-    # RoBERTa's head calls tanh as a function, which the original set-up does not see.
-    rescaled = range(layers + 1) if rescale == "all" else [] if "roberta" in run.config.family else [layers]
+    in_head = [layers] if FAMILIES[run.config.family].head_activation_is_module else []
+    rescaled = range(layers + 1) if rescale == "all" else in_head
 
     def against(start: Float[Array, "T D"]) -> Array:
         taps = Taps()

@@ -6,15 +6,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxplain.arrays import ceil_div
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.calling import Scores, method, scores_on
-from jaxplain.methods.options import Index, Steps
-from jaxplain.methods.registry import Base
 from jaxplain.models.row import Row
+from jaxplain.options import Index, Steps
 from jaxplain.passes.removal import Removal, without
 from jaxplain.passes.run import Run
-from jaxplain.passes.sampling import map_over
-from jaxplain.passes.target import Objective
+from jaxplain.passes.variants import map_over
+from jaxplain.scoring.binding import Base
+from jaxplain.scoring.one_row import Scores, scores_on
+from jaxplain.scoring.pure import method
+from jaxplain.tasks.task import Objective
 
 _State = tuple[Bool[Array, " T"], Int[Array, " T"]]  # what is removed, and each token's turn
 
@@ -29,11 +31,12 @@ def _places(row: Row, scores: Float[Array, " T"], among: Bool[Array, " T"]) -> I
 
 def _chosen(places: Int[Array, " T"], quota: Int[Array, " T"], attempt: Int[Array, ""]) -> Bool[Array, " T"]:
     """The top `quota` places. Later attempts trade some of them, the last first, for places further down."""
-    traded = jnp.maximum(-(-quota // 3), 1)
-    ways = jnp.maximum(quota // traded, 1)
-    given_up, taken = (attempt - 1) % ways, (attempt - 1) // ways
-    swapped = ((quota - 1 - places) // traded == given_up) | ((places - quota) // traded == taken)
-    return (places < quota) ^ (swapped & (attempt > 0) & (quota > 0))
+    traded = jnp.maximum(ceil_div(quota, 3), 1)  # places at a time
+    taken, given_up = divmod(attempt - 1, jnp.maximum(quota // traded, 1))
+    leaves = (quota - 1 - places) // traded == given_up
+    enters = (places - quota) // traded == taken
+    is_later = (attempt > 0) & (quota > 0)
+    return jnp.where(is_later & (leaves | enters), enters, places < quota)
 
 
 @method(
@@ -57,24 +60,20 @@ def iterative_removal(
     The first of M tokens to go scores M − 1, and the last 0, so the scores have no gradient. Each of the
     first `checked_rounds` rounds runs the model on `tries` choices and takes the one that lowers the output most.
     """
-    if removal == "delete" and run.config.answers_questions:
+    if removal == "delete" and run.config.reads_every_token:
         raise JaxplainError("Deleting could take away the answer being explained. Use removal='mask'.")
     row, size = run.row, run.row.total(run.row.candidates.astype(int))
-
-    def after(removed: Bool[Array, " T"]) -> Run:
-        return run.on(without(run.model, row, removed, removal))
 
     def best_try(
         removed: Bool[Array, " T"], places: Int[Array, " T"], quota: Int[Array, " T"]
     ) -> Bool[Array, " T"]:
         left = row.candidates & ~removed
         choices = left & jax.vmap(partial(_chosen, places, quota))(jnp.arange(tries))
-        objective: Objective = "logit" if run.target.function else "probability"
+        objective: Objective = "logit" if callable(run.target) else "probability"
 
         def output(attempt: Int[Array, ""]) -> Float[Array, " T"]:
-            changed = after(removed | choices[attempt])
             y = row.per_token(
-                changed.output_at(changed.input("embedding_output"), "embedding_output", objective)
+                run.output_on(without(run.model, row, removed | choices[attempt], removal), objective)
             )
             return jnp.where(row.total(choices[attempt].astype(int)) == quota, y, jnp.inf)
 
@@ -82,9 +81,9 @@ def iterative_removal(
 
     def one_round(state: _State, number: Int[Array, ""]) -> tuple[_State, Bool[Array, " T"]]:
         removed, turns = state
-        scores = scores_on(base, after(removed))
+        scores = scores_on(base, run.on(without(run.model, row, removed, removal)))
         left, done = row.candidates & ~removed, row.total(removed.astype(int))
-        places, quota = _places(row, scores, left), -(-(number + 1) * size // rounds) - done
+        places, quota = _places(row, scores, left), ceil_div((number + 1) * size, rounds) - done
         chosen = left & (places < quota)
         if tries > 1 and checked_rounds:
             chosen = jax.lax.cond(

@@ -1,37 +1,33 @@
 """Methods that only run the model forward on changed texts, and the random floor."""
 
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.calling import Scores, method
-from jaxplain.methods.options import Count, Index, Samples, Share
-from jaxplain.passes.numerics import ratio
+from jaxplain.numerics import ratio
+from jaxplain.options import Count, Index, Samples, Share
+from jaxplain.passes.draws import token_keys, uniform
 from jaxplain.passes.removal import Unit, first_pieces, overwritten
 from jaxplain.passes.run import Run
-from jaxplain.passes.sampling import map_over, sum_over, token_keys, uniform
+from jaxplain.passes.variants import map_over, sum_over
+from jaxplain.scoring.one_row import Scores
+from jaxplain.scoring.pure import method
 
 # Each of these sees one text a row.
-_PERTURBING: dict[str, Any] = {"signed": True, "class_specific": True, "packs": lambda options: False}
+_perturbing = partial(method, signed=True, class_specific=True, packs=lambda options: False)
 
 
 def _output_with(run: Run, token_id: int, where: Bool[Array, " T"]) -> Float[Array, ""]:
-    changed = run.on(
-        overwritten(run.model, run.row, where, token_id).reading_before(run.config.readout_skips)
-    )
-    return changed.output_at(changed.input("word_embedding"), "word_embedding")[0]
+    changed = overwritten(run.model, run.row, where, token_id)
+    return run.output_on(changed.reading_before(run.config.readout_skips))[0]
 
 
 @method(
-    source="the floor",
-    cost="0",
-    shares="forward",
-    signed=False,
-    class_specific=False,
-    reads_position=lambda options: False,
+    source="the floor", cost="0", signed=False, class_specific=False, reads_position=lambda options: False
 )
 def random(run: Run, *, key: PRNGKeyArray | None = None, unit: Unit = "token") -> Scores:
     """Uniform random scores: what a method has to beat.
@@ -42,7 +38,7 @@ def random(run: Run, *, key: PRNGKeyArray | None = None, unit: Unit = "token") -
     return draws if unit == "token" else draws * first_pieces(run.row)
 
 
-@method(source="Zeiler and Fergus 2014", cost="N F", **_PERTURBING)
+@_perturbing(source="Zeiler and Fergus 2014", cost="N F")
 def occlusion(run: Run, *, window: Count = 3, filler: Literal["pad", "mask"] | Index = "pad") -> Scores:
     """The fall in the output when a window of tokens is overwritten, averaged over the windows on a token.
 
@@ -79,14 +75,14 @@ def mean_marginals(run: Run, turns: Int[Array, "orders T"]) -> Scores:
     return jnp.where(candidates, jnp.take_along_axis(gains, turns, 1).mean(0), 0)
 
 
-@method(source="Castro et al. 2009", variants_option="samples", cost="25 N F", **_PERTURBING)
+@_perturbing(source="Castro et al. 2009", variants_option="samples", cost="25 N F")
 def shapley_sampling(run: Run, *, samples: Samples = 25, key: PRNGKeyArray | None = None) -> Scores:
     """Each token's effect as the text is restored from padding, averaged over random orders."""
     draws = jax.vmap(lambda sample: uniform(token_keys(run.row, key, sample)))(jnp.arange(samples))
     return mean_marginals(run, jnp.argsort(jnp.argsort(jnp.where(run.row.candidates, draws, 2))))
 
 
-@method(source="Ribeiro et al. 2016", variants_option="samples", cost="25 F", **_PERTURBING)
+@_perturbing(source="Ribeiro et al. 2016", variants_option="samples", cost="25 F")
 def lime(
     run: Run,
     *,
@@ -106,9 +102,8 @@ def lime(
     inputs = ~removed if features == "indicators" else jnp.where(removed, pad, row.require("input_ids"))
     # A text of one token would otherwise give no weight to the only samples that differ from it.
     weights = 1 - removed.sum(-1, dtype=dtype) / jnp.maximum(row.real.sum(), 2)
-    return jnp.where(
-        row.candidates, _ridge(jnp.where(row.candidates, inputs, 0).astype(dtype), outputs, weights), 0
-    )
+    coefficients = _ridge(jnp.where(row.candidates, inputs, 0).astype(dtype), outputs, weights)
+    return jnp.where(row.candidates, coefficients, 0)
 
 
 def _ridge(x: Float[Array, "n T"], y: Float[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, " T"]:

@@ -1,14 +1,18 @@
 """Layer-wise relevance propagation: the one model, under other backward rules."""
 
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Literal
 
 from jaxtyping import Array, Float
 
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.calling import Scores, method
+from jaxplain.families import FAMILIES
 from jaxplain.methods.common import roll
-from jaxplain.methods.options import Between, Index
-from jaxplain.passes.chefer import (
+from jaxplain.numerics import positive
+from jaxplain.options import Between, Index
+from jaxplain.passes.forward import Gradients
+from jaxplain.passes.run import Run
+from jaxplain.rule_sets.chefer import (
     CheferRules,
     MaskLRPCodeRules,
     MaskLRPPaperRules,
@@ -16,48 +20,37 @@ from jaxplain.passes.chefer import (
     QASeed,
     RuleSet,
 )
-from jaxplain.passes.forward import Gradients
-from jaxplain.passes.gradient import GradientRules
-from jaxplain.passes.numerics import positive
-from jaxplain.passes.run import Run
-from jaxplain.passes.slopes import AttnLRPRules, ConservativeRules, WuOngRules
+from jaxplain.rule_sets.gradient import GradientRules
+from jaxplain.rule_sets.slopes import AttnLRPRules, ConservativeRules, WuOngRules
+from jaxplain.scoring.diagnostics import Diagnosed, Diagnostics
+from jaxplain.scoring.one_row import Scores
+from jaxplain.scoring.pure import method
 
 Alpha = Annotated[float, Between(0)]
-_RELEVANCE: dict[str, Any] = {"class_specific": True, "needs_head_rules": True}
+_relevance = partial(method, class_specific=True, needs_head_rules=True)
 # These rules divide by sums that nearly cancel, so rounded products would change the scores.
-_DIVIDING = _RELEVANCE | {"needs_class": True, "full_precision": True}
+_dividing = partial(_relevance, needs_class=True, full_precision=True)
 
 
-def _relevance(run: Run, rules: CheferRules) -> Gradients:
-    if rules.projection_rule == "conv1d" and not run.config.is_decoder:
+def _propagated(run: Run, rules: CheferRules) -> tuple[Gradients, Diagnostics]:
+    if rules.projection_rule == "conv1d" and not FAMILIES[run.config.family].conv1d:
         raise JaxplainError(f"projection_rule='conv1d' is for GPT-2, not {run.config.family}. Leave it out.")
-    if rules.qa_seed == "broadcast" and not run.config.answers_questions:
+    if rules.qa_seed == "broadcast" and not run.config.reads_every_token:
         raise JaxplainError("qa_seed='broadcast' is for question answering. Leave it out.")
     relevance = run.gradients(rules)
-    dead = run.row.per_text(abs(relevance.hidden[-1]).sum(-1)) == 0
-    run.reports["dead"] = dead.astype(run.config.float_type)
-    return relevance
-
-
-def _chefer(
-    run: Run, alpha: float, rules: RuleSet, projection_rule: ProjectionRule, qa_seed: QASeed
-) -> Gradients:
-    return _relevance(
-        run,
-        CheferRules(
-            run.config, alpha=alpha, rule_set=rules, projection_rule=projection_rule, qa_seed=qa_seed
-        ),
-    )
+    return relevance, Diagnostics(dead=run.row.per_text(abs(relevance.hidden[-1]).sum(-1)) == 0)
 
 
 def _weighted_rollout(
-    run: Run, relevance: Gradients, start_layer: int, normalize_rows: bool, factor: int = 1
-) -> Scores:
+    run: Run, rules: CheferRules, start_layer: int, normalize_rows: bool, factor: int = 1
+) -> Diagnosed:
+    relevance, diagnostics = _propagated(run, rules)
     blocks = run.blocks(run.gradients(), relevance)
-    return roll(run.readout, blocks, lambda a, g, r: positive(g * factor * r), start_layer, normalize_rows)
+    scores = roll(run.readout, blocks, lambda a, g, r: positive(g * factor * r), start_layer, normalize_rows)
+    return Diagnosed(scores, diagnostics)
 
 
-@method(source="Bach et al. 2015; Chefer et al. 2021a", cost="1 F + 1 R", signed=True, **_DIVIDING)
+@_dividing(source="Bach et al. 2015; Chefer et al. 2021a", cost="1 F + 1 R", signed=True)
 def full_lrp(
     run: Run,
     *,
@@ -65,12 +58,13 @@ def full_lrp(
     rules: RuleSet = "chefer",
     projection_rule: ProjectionRule = "alpha_beta",
     qa_seed: QASeed = "position",
-) -> Scores:
+) -> Diagnosed:
     """The relevance that reaches each token's embedding; sums to 1."""
-    return _chefer(run, alpha, rules, projection_rule, qa_seed).hidden[0].sum(-1)
+    relevance, diagnostics = _propagated(run, CheferRules(run.config, alpha, rules, projection_rule, qa_seed))
+    return Diagnosed(relevance.hidden[0].sum(-1), diagnostics)
 
 
-@method(source="Voita et al. 2019; Chefer et al. 2021a", cost="1 F", signed=False, **_DIVIDING)
+@_dividing(source="Voita et al. 2019; Chefer et al. 2021a", cost="1 F", signed=False)
 def partial_lrp(
     run: Run,
     *,
@@ -79,13 +73,14 @@ def partial_lrp(
     rules: RuleSet = "chefer",
     projection_rule: ProjectionRule = "alpha_beta",
     qa_seed: QASeed = "position",
-) -> Scores:
+) -> Diagnosed:
     """The rectified relevance of the last block's attention from the readout token, averaged over heads."""
-    maps = run.attention(-1, _chefer(run, alpha, rules, projection_rule, qa_seed))
-    return maps.readout_row(lambda a, r: positive(r) if rectify else r).mean(0)
+    relevance, diagnostics = _propagated(run, CheferRules(run.config, alpha, rules, projection_rule, qa_seed))
+    by_head = run.attention(-1, relevance).readout_row(lambda a, r: positive(r) if rectify else r)
+    return Diagnosed(by_head.mean(0), diagnostics)
 
 
-@method(source="Chefer et al. 2021a (TransAtt)", cost="1 F + 1 B + 1 R", signed=False, **_DIVIDING)
+@_dividing(source="Chefer et al. 2021a (TransAtt)", cost="1 F + 1 B + 1 R", signed=False)
 def transformer_attribution(
     run: Run,
     *,
@@ -95,13 +90,13 @@ def transformer_attribution(
     rules: RuleSet = "chefer",
     projection_rule: ProjectionRule = "alpha_beta",
     qa_seed: QASeed = "position",
-) -> Scores:
+) -> Diagnosed:
     """The rollout of attention's relevance times its gradient, rectified."""
-    relevance = _chefer(run, alpha, rules, projection_rule, qa_seed)
-    return _weighted_rollout(run, relevance, start_layer, normalize_rows)
+    chefer = CheferRules(run.config, alpha, rules, projection_rule, qa_seed)
+    return _weighted_rollout(run, chefer, start_layer, normalize_rows)
 
 
-@method(source="Song et al. 2024", cost="1 F + 1 B + 1 R", signed=False, **_DIVIDING)
+@_dividing(source="Song et al. 2024", cost="1 F + 1 B + 1 R", signed=False)
 def mask_lrp(
     run: Run,
     *,
@@ -113,7 +108,7 @@ def mask_lrp(
     rules: RuleSet = "chefer",
     projection_rule: ProjectionRule = "alpha_beta",
     qa_seed: QASeed = "position",
-) -> Scores:
+) -> Diagnosed:
     """Transformer attribution, with relevance flowing only through the heads that a mask keeps.
 
     `head_mask` is an [L, H] array of 0 and 1, a HeadMask, or the path of a saved one.
@@ -122,20 +117,14 @@ def mask_lrp(
         raise JaxplainError(
             "mask_lrp needs a head mask. Make one with `jaxplain heads`, then write mask_lrp:head_mask=FILE."
         )
-    masked = (MaskLRPCodeRules if variant == "code" else MaskLRPPaperRules)(
-        run.config,
-        alpha=alpha,
-        rule_set=rules,
-        projection_rule=projection_rule,
-        qa_seed=qa_seed,
-        head_mask=head_mask,
-    )
+    kind = MaskLRPCodeRules if variant == "code" else MaskLRPPaperRules
+    masked = kind(run.config, alpha, rules, projection_rule, qa_seed, head_mask=head_mask)
     # The authors' code keeps attention's relevance before it is halved.
     factor = 2 if variant == "code" else 1
-    return _weighted_rollout(run, _relevance(run, masked), start_layer, normalize_rows, factor)
+    return _weighted_rollout(run, masked, start_layer, normalize_rows, factor)
 
 
-@method(source="Wu and Ong 2021 (LRP)", cost="1 F + 1 B", signed=False, **_DIVIDING)
+@_dividing(source="Wu and Ong 2021 (LRP)", cost="1 F + 1 B", signed=False)
 def wu_ong_lrp(run: Run) -> Scores:
     """The head's αβ relevance, carried to the embeddings by the gradient, as an L1 norm."""
     forward = run.forward(WuOngRules(run.config))
@@ -146,13 +135,13 @@ def _input_times_modified_gradient(run: Run, rules: GradientRules) -> Scores:
     return (run.input("word_embedding") * run.gradients(rules).words).sum(-1)
 
 
-@method(source="Achtibat et al. 2024", cost="1 F + 1 B", signed=True, **_RELEVANCE)
+@_relevance(source="Achtibat et al. 2024", cost="1 F + 1 B", signed=True)
 def attn_lrp(run: Run) -> Scores:
     """Word embeddings times a gradient that shares each product of activations evenly."""
     return _input_times_modified_gradient(run, AttnLRPRules(run.config))
 
 
-@method(source="Ali et al. 2022", cost="1 F + 1 B", signed=True, **_RELEVANCE)
+@_relevance(source="Ali et al. 2022", cost="1 F + 1 B", signed=True)
 def cp_lrp(run: Run) -> Scores:
     """Word embeddings times a gradient that holds attention constant."""
     return _input_times_modified_gradient(run, ConservativeRules(run.config))

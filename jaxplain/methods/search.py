@@ -6,28 +6,30 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxplain.methods.calling import method
-from jaxplain.methods.options import Steps
+from jaxplain.options import Steps
+from jaxplain.passes.logit_requests import LogitRequests, RemovalContext, with_finiteness
 from jaxplain.passes.removal import Ranking, Removal, Unit, ranked
-from jaxplain.passes.subject import Asking, Subject, with_finiteness
+from jaxplain.scoring.pure import search
 
 LONGEST_EXACT = 10  # units; exact limits cost 2^M forward passes
 
 
-def _units(subject: Subject, unit: Unit) -> Ranking:
+def _units(context: RemovalContext, unit: Unit) -> Ranking:
     """The units, numbered in the text's order."""
-    return ranked(subject.row, np.zeros(subject.row.width), unit)
+    return ranked(context.row, np.zeros(context.row.width), unit)
 
 
-def _falls(subject: Subject, units: Ranking, sets: list[tuple[int, ...]], removal: Removal) -> Asking:
-    members = np.zeros((len(sets), subject.row.width + 1), bool)
+def _falls(
+    context: RemovalContext, units: Ranking, sets: list[tuple[int, ...]], removal: Removal
+) -> LogitRequests:
+    members = np.zeros((len(sets), context.row.width + 1), bool)
     members[np.repeat(np.arange(len(sets)), list(map(len, sets))), np.concatenate(sets)] = True
-    return subject.falls(members[:, units.places], removal)
+    return context.falls(members[:, units.places], removal)
 
 
 def _best_order(
-    subject: Subject, units: Ranking, sign: int, width: int, removal: Removal
-) -> Asking[tuple[tuple[int, ...], float]]:
+    context: RemovalContext, units: Ranking, sign: int, width: int, removal: Removal
+) -> LogitRequests[tuple[tuple[int, ...], float]]:
     """The order with the largest (or for sign −1 smallest) sum of falls that a beam finds, and that sum."""
     beam: list[tuple[tuple[int, ...], float]] = [((), 0.0)]
     for _ in range(int(units.size)):
@@ -36,61 +38,61 @@ def _best_order(
             for order, total in beam
             for unit in sorted(set(range(int(units.size))) - set(order))
         ]
-        falls = yield from _falls(subject, units, [order for order, _ in longer], removal)
+        falls = yield from _falls(context, units, [order for order, _ in longer], removal)
         totals = np.array([total for _, total in longer]) + falls
         beam = [(longer[i][0], totals[i]) for i in np.argsort(-sign * totals, stable=True)[:width]]
     return beam[0]
 
 
-def aopc_limits(subject: Subject, unit: Unit, width: int, removal: Removal) -> Asking[tuple[float, float]]:
+def aopc_limits(
+    context: RemovalContext, unit: Unit, width: int, removal: Removal
+) -> LogitRequests[tuple[float, float]]:
     """The least and the greatest AOPC over all orders: exact for a short text, and otherwise searched."""
-    units = _units(subject, unit)
+    units = _units(context, unit)
     size = int(units.size)
     if size > LONGEST_EXACT:
-        _, lower = yield from _best_order(subject, units, -1, width, removal)
-        _, upper = yield from _best_order(subject, units, +1, width, removal)
+        _, lower = yield from _best_order(context, units, -1, width, removal)
+        _, upper = yield from _best_order(context, units, +1, width, removal)
         return lower / size, upper / size
     if size == 0:
         return 0.0, 0.0
     sets = [chosen for count in range(size) for chosen in combinations(range(size), count + 1)]
     least: dict[tuple[int, ...], float] = {(): 0.0}
     most = dict(least)
-    for chosen, fall in zip(sets, (yield from _falls(subject, units, sets, removal)), strict=True):
+    for chosen, fall in zip(sets, (yield from _falls(context, units, sets, removal)), strict=True):
         before = list(combinations(chosen, len(chosen) - 1))
         least[chosen] = fall + min(least[smaller] for smaller in before)
         most[chosen] = fall + max(most[smaller] for smaller in before)
     return least[sets[-1]] / size, most[sets[-1]] / size
 
 
-@method(
+@search(
     source="Zhou and Shah 2023; Edin et al. 2024",
     cost="width N²/2 F",
     signed=False,
     class_specific=True,
-    needs_class=True,
     on_host=True,
-    searches=True,
     caveat="searches for the best order under a removal test, so it is a ceiling and takes no part in the "
     "leader tests",
 )
 def beam_search(
-    subject: Subject,
+    context: RemovalContext,
     *,
     width: Steps = 5,
     unit: Unit = "word",
     objective: Literal["comprehensiveness", "sufficiency"] = "comprehensiveness",
     removal: Removal = "mask",
-) -> Asking[Float[np.ndarray, " T"]]:
+) -> LogitRequests[Float[np.ndarray, " T"]]:
     """Ranks from a search for the best order of removal; `width=1` is greedy search.
 
     The best unit of M scores M − 1, and the worst 0. A word's pieces split its score. It runs on the host,
     so it works under neither `jit`, `vmap` nor `grad`.
     """
-    units, most_first = _units(subject, unit), objective == "comprehensiveness"
-    search = _best_order(subject, units, 1 if most_first else -1, width, removal)
+    units, most_first = _units(context, unit), objective == "comprehensiveness"
+    search = _best_order(context, units, 1 if most_first else -1, width, removal)
     (order, _), is_finite = yield from with_finiteness(search)
     if not is_finite:
-        return np.where(subject.row.real, np.nan, 0)
-    by_unit = np.zeros(subject.row.width + 1)
+        return np.where(context.row.real, np.nan, 0)
+    by_unit = np.zeros(context.row.width + 1)
     by_unit[list(order[::-1] if most_first else order)] = np.arange(len(order))
     return by_unit[units.places] / np.bincount(units.places)[units.places]

@@ -1,39 +1,63 @@
 """Metrics of how predictions fare against gold labels as tokens are removed."""
 
+import math
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxplain.arrays import Array, ceil_div, namespace
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.options import Index, Share, Steps
-from jaxplain.metrics.calling import metric
-from jaxplain.metrics.registry import Curve, Measured, Options, Setting, Trial
-from jaxplain.passes.arrays import Array, namespace
+from jaxplain.metrics.metric import BoundMetric, Curve, MetricInput, Statistics
+from jaxplain.metrics.presets import ExplainedAs
+from jaxplain.metrics.pure import measure_batch, published, read_labels
+from jaxplain.models.batch import Batch, token_shape
+from jaxplain.models.transformer import Transformer
+from jaxplain.options import Index, Share, Steps
+from jaxplain.passes.logit_requests import LogitRequests
 from jaxplain.passes.removal import Ranking, Removal, Unit, ranked
-from jaxplain.passes.subject import Asking
+from jaxplain.records import Item
+from jaxplain.tasks.labels import class_names
+from jaxplain.tasks.task import task_of
+from jaxplain.text.encoding import Encoded, Tokens
 
-_CORPUS: dict[str, Any] = {"needs": "labels", "per_text": False}
 _TENTHS = np.arange(11)
 
 
-def _predictions(trial: Trial, removed: Bool[Array, "K T"], removal: Removal) -> Asking[Int[Array, " K"]]:
-    logits = yield from trial.logits_without(removed, removal)
+class _AgainstLabels(BoundMetric):
+    """The reference is the gold class."""
+
+    column, per_text = "gold", False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if task_of(self.config).gold != "labels":
+            raise self._unfit("needs a single-label classifier")
+
+    def prepare(self, item: Item, text: Encoded) -> tuple[Tokens, Any]:
+        return text.tokens, item.gold
+
+
+def _predictions(
+    text: MetricInput, removed: Bool[Array, "K T"], removal: Removal
+) -> LogitRequests[Int[Array, " K"]]:
+    logits = yield from text.logits_without(removed, removal)
     return logits.argmax(-1) if logits.shape[-1] > 1 else (logits[:, 0] > 0).astype(int)
 
 
 def _top_share(ranking: Ranking, share: float) -> Int[Array, " 1"]:
     """ceil(share · M) in integers, since 0.14 × 50 is over 7 in floats."""
     exact = Fraction(share).limit_denominator(10_000)
-    return -(-exact.numerator * ranking.size[None] // exact.denominator)
+    return ceil_div(exact.numerator * ranking.size[None], exact.denominator)
 
 
-def _tallies(trial: Trial, predictions: Int[Array, " K"]) -> Float[Array, " K*2*C"]:
+def _tallies(text: MetricInput, predictions: Int[Array, " K"]) -> Float[Array, " K*2*C"]:
     """For each prediction and class: hits, and the count of predicted plus gold."""
-    classes = trial.xp.arange(max(len(trial.config.labels), 2))
-    predicted, gold = 1.0 * (predictions[:, None] == classes), 1.0 * (trial.gold == classes)
-    return trial.xp.stack([predicted * gold, predicted + gold], 1).ravel()
+    classes = text.xp.arange(len(class_names(text.config)))
+    predicted, gold = 1.0 * (predictions[:, None] == classes), 1.0 * (text.reference == classes)
+    return text.xp.stack([predicted * gold, predicted + gold], 1).ravel()
 
 
 def _score(tallies: Float[Array, "... 2*C"], kind: str = "macro_f1") -> Float[Array, " ..."]:
@@ -45,90 +69,124 @@ def _score(tallies: Float[Array, "... 2*C"], kind: str = "macro_f1") -> Float[Ar
     return (2 * hits / xp.where(sizes > 0, sizes, 1)).sum(-1) / xp.maximum((sizes > 0).sum(-1), 1)
 
 
-@metric(higher_is_better=True, summary=lambda means, _: _score(means), **_CORPUS)
-def keep_top_k_f1(
-    trial: Trial, *, k: Share = 0.2, removal: Removal = "mask", unit: Unit = "token"
-) -> Asking[Measured]:
+@dataclass(frozen=True, kw_only=True)
+class _KeepTopKF1(_AgainstLabels):
     """Macro F1 against the gold labels when only the top share k is kept."""
-    ranking = ranked(trial.row, trial.scores, unit)
-    predictions = yield from _predictions(trial, ranking.all_but_top(_top_share(ranking, k)), removal)
-    return Measured(_tallies(trial, predictions), ranking.size > 0)
+
+    name, higher_is_better = "keep_top_k_f1", True
+    k: Share = 0.2
+    removal: Removal = "mask"
+    unit: Unit = "token"
+
+    def formula(self, text: MetricInput) -> LogitRequests[Statistics]:
+        ranking = ranked(text.row, text.scores, self.unit)
+        removed = ranking.all_but_top(_top_share(ranking, self.k))
+        return Statistics(
+            _tallies(text, (yield from _predictions(text, removed, self.removal))), ranking.size > 0
+        )
+
+    def summary(self, means: Float[Array, "... K"]) -> Float[Array, " ..."]:
+        return _score(means)
 
 
-def _drop(means: Float[Array, "... K"], options: Options) -> Float[Array, " ..."]:
-    before, after = namespace(means).split(means, 2, -1)
-    return _score(before, options["metric"]) - _score(after, options["metric"])
-
-
-@metric(higher_is_better=True, summary=_drop, **_CORPUS)
-def accuracy_drop(
-    trial: Trial,
-    *,
-    k: Share = 0.2,
-    removal: Removal = "mask",
-    unit: Unit = "token",
-    metric: Literal["accuracy", "macro_f1"] = "accuracy",
-) -> Asking[Measured]:
+@dataclass(frozen=True, kw_only=True)
+class _AccuracyDrop(_KeepTopKF1):
     """Accuracy, or macro F1, on the intact texts minus that with the top share k removed."""
-    ranking = ranked(trial.row, trial.scores, unit)
-    removed = ranking.top(np.arange(2) * _top_share(ranking, k))
-    return Measured(_tallies(trial, (yield from _predictions(trial, removed, removal))), ranking.size > 0)
+
+    name = "accuracy_drop"
+    metric: Literal["accuracy", "macro_f1"] = "accuracy"
+
+    def formula(self, text: MetricInput) -> LogitRequests[Statistics]:
+        ranking = ranked(text.row, text.scores, self.unit)
+        removed = ranking.top(np.arange(2) * _top_share(ranking, self.k))
+        return Statistics(
+            _tallies(text, (yield from _predictions(text, removed, self.removal))), ranking.size > 0
+        )
+
+    def summary(self, means: Float[Array, "... K"]) -> Float[Array, " ..."]:
+        before, after = namespace(means).split(means, 2, -1)
+        return _score(before, self.metric) - _score(after, self.metric)
 
 
-@metric(
-    higher_is_better=False,
-    curve=lambda o: Curve(np.arange(1, o["steps"] + 1), f"{o['unit']}s removed", "accuracy"),
-    setting=lambda options: Setting("last" if options["last_class"] else "target"),
-    **_CORPUS,
-)
-def deletion_curve(
-    trial: Trial,
-    *,
-    steps: Steps = 10,
-    removal: Removal = "pad",
-    unit: Unit = "token",
-    min_length: Index = 10,
-    include_special: bool = False,
-    last_class: bool = False,
-) -> Asking[Measured]:
+@dataclass(frozen=True, kw_only=True)
+class _DeletionCurve(_AgainstLabels):
     """The mean accuracy on correctly classified texts as the top 1, 2, ... tokens are removed.
 
     Wu and Ong's code has `include_special=True` and, in an evaluation, explains the `last_class`.
     """
-    if include_special and unit == "word":
-        raise JaxplainError("Special tokens are no words. Leave out include_special or unit=word.")
-    row = trial.row
-    ranking = ranked(row, trial.scores, unit, among=row.real if include_special else None)
-    long_enough = (row.real.sum() >= min_length) & (ranking.size > 0)
-    removed = ranking.top(trial.xp.arange(steps + 1)) & long_enough
-    right = (yield from _predictions(trial, removed, removal)) == trial.gold
-    return Measured(1.0 * right[1:], right[0] & long_enough)
+
+    name, higher_is_better = "deletion_curve", False
+    steps: Steps = 10
+    removal: Removal = "pad"
+    unit: Unit = "token"
+    min_length: Index = 10
+    include_special: bool = False
+    last_class: bool = False
+
+    @property
+    def explained_as(self) -> ExplainedAs:
+        return ExplainedAs("last" if self.last_class else "target")
+
+    def curve(self) -> Curve:
+        return Curve(np.arange(1, self.steps + 1), f"{self.unit}s removed", "accuracy")
+
+    def formula(self, text: MetricInput) -> LogitRequests[Statistics]:
+        if self.include_special and self.unit == "word":
+            raise JaxplainError("Special tokens are no words. Leave out include_special or unit=word.")
+        row = text.row
+        ranking = ranked(row, text.scores, self.unit, among=row.real if self.include_special else None)
+        long_enough = (row.real.sum() >= self.min_length) & (ranking.size > 0)
+        removed = ranking.top(text.xp.arange(self.steps + 1)) & long_enough
+        right = (yield from _predictions(text, removed, self.removal)) == text.reference
+        return Statistics(1.0 * right[1:], right[0] & long_enough)
 
 
-def _game(trial: Trial, hides_top: bool, removal: Removal, unit: Unit) -> Asking[Measured]:
-    ranking = ranked(trial.row, trial.scores, unit)
-    counts = (_TENTHS * ranking.size + 5) // 10
-    removed = ranking.top(counts) if hides_top else ranking.all_but_top(counts)
-    return Measured(
-        1.0 * ((yield from _predictions(trial, removed, removal)) == trial.gold), ranking.size > 0
-    )
-
-
-def _game_facts(x_label: str) -> dict[str, Any]:
-    return _CORPUS | {
-        "summary": lambda means, _: namespace(means).trapezoid(means, dx=0.1),
-        "curve": lambda _: Curve(_TENTHS / 10, x_label, "accuracy"),
-        "random_orders": 20,
-    }
-
-
-@metric(higher_is_better=False, **_game_facts("share hidden"))
-def hiding_game(trial: Trial, *, removal: Removal = "hide", unit: Unit = "token") -> Asking[Measured]:
+@dataclass(frozen=True, kw_only=True)
+class _HidingGame(_AgainstLabels):
     """The area under accuracy as the top 0%, 10%, ..., 100% are hidden."""
-    return _game(trial, True, removal, unit)
+
+    name, higher_is_better, random_orders = "hiding_game", False, 20
+    hides_top: ClassVar[bool] = True
+    removal: Removal = "hide"
+    unit: Unit = "token"
+
+    def curve(self) -> Curve:
+        return Curve(_TENTHS / 10, "share hidden" if self.hides_top else "share revealed", "accuracy")
+
+    def formula(self, text: MetricInput) -> LogitRequests[Statistics]:
+        ranking = ranked(text.row, text.scores, self.unit)
+        counts = (_TENTHS * ranking.size + 5) // 10
+        removed = ranking.top(counts) if self.hides_top else ranking.all_but_top(counts)
+        right = (yield from _predictions(text, removed, self.removal)) == text.reference
+        return Statistics(1.0 * right, ranking.size > 0)
+
+    def summary(self, means: Float[Array, "... K"]) -> Float[Array, " ..."]:
+        return namespace(means).trapezoid(means, dx=0.1)
 
 
-@metric(higher_is_better=True, **_game_facts("share revealed"))
-def revealing_game(trial: Trial, *, removal: Removal = "hide", unit: Unit = "token") -> Asking[Measured]:
+class _RevealingGame(_HidingGame):
     """The area under accuracy as only the top 0%, 10%, ..., 100% are visible."""
-    return _game(trial, False, removal, unit)
+
+    name, higher_is_better, hides_top = "revealing_game", True, False
+
+
+def _with_labels(
+    kind: type[BoundMetric],
+    params: Transformer,
+    batch: Batch,
+    scores: Float[Array, "B T"],
+    labels: Any,
+    *,
+    curve: bool = False,
+    **options: Any,
+) -> Float[Array, "..."]:
+    gold = read_labels(labels, math.prod(token_shape(batch)[:-1]), params.config)
+    is_class = (gold >= 0) & (gold < len(class_names(params.config)))
+    return measure_batch(kind, params, batch, scores, options, curve=curve, reference=gold, is_sound=is_class)
+
+
+keep_top_k_f1 = published(_KeepTopKF1, _with_labels)
+accuracy_drop = published(_AccuracyDrop, _with_labels)
+deletion_curve = published(_DeletionCurve, _with_labels)
+hiding_game = published(_HidingGame, _with_labels)
+revealing_game = published(_RevealingGame, _with_labels)

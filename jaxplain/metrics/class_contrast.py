@@ -1,30 +1,83 @@
 """The metric of how scores differ from those for other classes."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
+from jaxplain.arrays import Array, as_array, namespace
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.calling import attribute
-from jaxplain.metrics.calling import measure_batch, metric, read_scores
-from jaxplain.metrics.registry import Measured, Metric, Options, Setting, Trial, bind
-from jaxplain.models.batch import Batch, as_array, token_shape
+from jaxplain.metrics.metric import BoundMetric, ExplainedTexts, MetricInput, Statistics
+from jaxplain.metrics.presets import PRESETS, ExplainedAs
+from jaxplain.metrics.pure import measure_batch, published, read_scores
+from jaxplain.metrics.registry import bind_metric
+from jaxplain.models.batch import Batch, token_shape
 from jaxplain.models.running import logits
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.arrays import Array, namespace
 from jaxplain.passes.removal import ranked
-from jaxplain.passes.target import TargetLike
+from jaxplain.scoring.pure import attribute
+from jaxplain.tasks.target import TargetLike
 
 
-def rival_classes(target: Int[Array, "..."], classes: int, options: Options) -> list[Int[Array, "..."]]:
-    if options.get("on") == "argsort":
-        return [abs(target - 1)]  # the authors' choice: the class before, or class 1
-    return [(target + shift) % classes for shift in range(1, classes)]
+def _kendall(a: Float[Array, " T"], b: Float[Array, " T"], among: Bool[Array, " T"]) -> Float[Array, ""]:
+    """τ-b; NaN where either side is constant."""
+    xp = namespace(a, b)
+    first, second = (xp.sign(x[:, None] - x) * (among[:, None] & among) for x in (a, b))
+    size = xp.sqrt(abs(first).sum() * 1.0 * abs(second).sum())
+    return (first * second).sum() / xp.where(size > 0, size, xp.nan)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ClassConfidence(BoundMetric):
+    """Kendall's τ between the scores for the target and for each other class. On argsort, the τ of the two
+    lists of indices, as AttCAT has it, which is no rank correlation.
+
+    Pass the other classes' scores as `other_scores`, [B, T] or a list of such; or name the `method` to get them.
+    """
+
+    name, higher_is_better, compares_classes = "class_confidence", False, True
+    on: Literal["scores", "argsort"] | None = None
+    preset: Literal["attcat"] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._default(on="argsort" if self.preset else "scores")
+
+    @property
+    def explained_as(self) -> ExplainedAs:
+        return PRESETS[self.preset].explained_as
+
+    def rivals_of(self, target: Int[Array, "..."]) -> list[Int[Array, "..."]]:
+        if self.on == "argsort":
+            return [abs(target - 1)]  # the authors' choice: the class before, or class 1
+        classes = len(self.config.labels)
+        return [(target + shift) % classes for shift in range(1, classes)]
+
+    def inputs(self, chunk: ExplainedTexts) -> Iterator[tuple[int, str, MetricInput]]:
+        """The reference is the method's scores for the rival classes, which scores made elsewhere lack."""
+        rivals = [chunk.scores_for(tuple(classes)) for classes in self.rivals_of(chunk.classes)]
+        for number, method, text in super().inputs(chunk):
+            if method in rivals[0][number]:
+                yield number, method, replace(text, reference=[own[number][method] for own in rivals])
+
+    def formula(self, text: MetricInput) -> Statistics:
+        xp, row = text.xp, text.row
+        vectors, among = [text.scores, *text.reference], row.candidates
+        if self.on == "argsort":
+            vectors = [
+                xp.argsort(ranked(row, v, "token", among=row.real).places, stable=True) for v in vectors
+            ]
+            among = xp.arange(row.width) < row.real.sum()
+        taus = xp.stack([_kendall(vectors[0], other, among) for other in vectors[1:]])
+        defined = ~xp.isnan(taus)
+        tau = xp.where(defined, taus, 0).sum(keepdims=True) / xp.maximum(defined.sum(), 1)
+        return Statistics(tau, defined.any() & (row.real.sum() >= PRESETS[self.preset].min_length))
 
 
 def _with_rivals(
-    metric: Metric,
+    kind: type[BoundMetric],
     params: Transformer,
     batch: Batch,
     scores: Float[Array, "B T"],
@@ -40,44 +93,12 @@ def _with_rivals(
         )
     if other_scores is None:
         own = logits(params, batch).argmax(-1) if target is None else jnp.asarray(target)
-        rivals = rival_classes(own, len(params.config.labels), bind(metric, options, params.config).options)
+        rivals = bind_metric(kind, options, params.config).rivals_of(own)
         other_scores = [attribute(params, batch, {"": method}, rival)[""] for rival in rivals]
     others = as_array("other_scores", other_scores)
     others = others if others.ndim > len(token_shape(batch)) else others[None]
     stacked = jnp.stack([read_scores(own, batch, "other_scores") for own in others], 1)
-    return measure_batch(metric, params, batch, scores, options, target, rivals=stacked)
+    return measure_batch(kind, params, batch, scores, options, target, reference=stacked)
 
 
-def _kendall(a: Float[Array, " T"], b: Float[Array, " T"], among: Bool[Array, " T"]) -> Float[Array, ""]:
-    """τ-b; NaN where either side is constant."""
-    xp = namespace(a, b)
-    first, second = (xp.sign(x[:, None] - x) * (among[:, None] & among) for x in (a, b))
-    size = xp.sqrt(abs(first).sum() * 1.0 * abs(second).sum())
-    return (first * second).sum() / xp.where(size > 0, size, xp.nan)
-
-
-@metric(
-    _with_rivals,
-    higher_is_better=False,
-    needs="rivals",
-    setting=lambda o: Setting("gold", ("cls", "sep"), True) if o["preset"] else Setting(),
-    settle=lambda options: {"on": "argsort" if options["preset"] else "scores"},
-)
-def class_confidence(
-    trial: Trial, *, on: Literal["scores", "argsort"] | None = None, preset: Literal["attcat"] | None = None
-) -> Measured:
-    """Kendall's τ between the scores for the target and for each other class. On argsort, the τ of the two
-    lists of indices, as AttCAT has it, which is no rank correlation.
-
-    Pass the other classes' scores as `other_scores`, [B, T] or a list of such; or name the `method` to get them.
-    """
-    xp, row = trial.xp, trial.row
-    assert trial.rivals is not None
-    vectors, among = [trial.scores, *trial.rivals], row.candidates
-    if on == "argsort":
-        vectors = [xp.argsort(ranked(row, v, "token", among=row.real).places, stable=True) for v in vectors]
-        among = xp.arange(row.width) < row.real.sum()
-    taus = xp.stack([_kendall(vectors[0], other, among) for other in vectors[1:]])
-    defined = ~xp.isnan(taus)
-    tau = xp.where(defined, taus, 0).sum(keepdims=True) / xp.maximum(defined.sum(), 1)
-    return Measured(tau, defined.any() & (row.real.sum() >= (10 if preset else 0)))
+class_confidence = published(_ClassConfidence, _with_rivals)

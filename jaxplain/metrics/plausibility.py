@@ -1,23 +1,26 @@
 """Agreement with human rationales, as ERASER scores it. Positions are the words of the first text."""
 
-from typing import Any, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxplain.arrays import Array, as_array, is_traced, namespace, sums_by
 from jaxplain.errors import JaxplainError
-from jaxplain.methods.options import Count
-from jaxplain.metrics.calling import measure_batch, metric
-from jaxplain.metrics.registry import Measured, Metric, Options, Trial
-from jaxplain.models.batch import Batch, as_array, is_traced, read_batch, token_shape
+from jaxplain.metrics.metric import BoundMetric, MetricInput, Statistics
+from jaxplain.metrics.pure import measure_batch, published
+from jaxplain.models.batch import Batch, read_batch, token_shape
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.arrays import Array, namespace, sums_by
+from jaxplain.options import Count
 from jaxplain.passes.removal import ranked
-
-Average = Literal["macro", "micro"]
+from jaxplain.records import Item
+from jaxplain.text.encoding import Encoded, TextEncoder, Tokens, length
+from jaxplain.text.words import spaced_words
 
 
 def _own_words(row: Row) -> Int[Array, " T"]:
@@ -32,49 +35,21 @@ def _runs(marked: Bool[Array, " T"]) -> Int[Array, "T 2"]:
     return xp.stack([starts, ends], -1)
 
 
-def covered(spans: Int[Array, "G 2"], width: int) -> Bool[Array, " T"]:
+def _covered(spans: Int[Array, "G 2"], width: int) -> Bool[Array, " T"]:
     xp = namespace(spans)
     begun, ended = (xp.searchsorted(xp.sort(edges), xp.arange(width), side="right") for edges in spans.T)
     return begun > ended
 
 
-def _with_rationales(
-    metric: Metric,
-    params: Transformer,
-    batch: Batch,
-    scores: Float[Array, "B T"],
-    rationales: Any,
-    **options: Any,
-) -> Float[Array, ""]:
-    marked, rows = as_array("rationales", rationales), read_batch(batch, None)
-    if marked.shape != token_shape(batch):
-        raise JaxplainError(
-            f"The rationales have shape {marked.shape}. Give a 0/1 mask of {token_shape(batch)}."
-        )
-    is_mask = namespace(marked).isin(marked, np.arange(2)).reshape(rows.real.shape) | ~rows.real
-    if not (is_traced(is_mask) or is_mask.all()):
-        raise JaxplainError("The rationales hold values other than 0 and 1. Use 1 on a rationale's tokens.")
-    marked = jnp.asarray(marked, bool).reshape(rows.real.shape)
-    words = jax.vmap(lambda row, own: sums_by(_own_words(row), own.astype(int)) > 0)(rows, marked)
-    if "k" in metric.options and options.get("k") is None:
-        if is_traced(words):
-            raise JaxplainError(
-                "Under jit, k cannot be read from the rationales. Bind it with functools.partial."
-            )
-        options["k"] = usual_size(words.sum(-1).tolist())
-    value = measure_batch(metric, params, batch, scores, options, rationales=jax.vmap(_runs)(words))
-    return jnp.where(is_mask.all(), value, jnp.nan)
-
-
-def usual_size(sizes: list[int]) -> int:
+def _usual_size(sizes: list[int]) -> int:
     """The rounded mean number of words in a rationale."""
     return max(1, (2 * sum(sizes) + len(sizes)) // (2 * len(sizes) or 1))
 
 
-def _predicted(trial: Trial, k: int | None) -> Bool[Array, " T"]:
+def _predicted(text: MetricInput, k: int | None) -> Bool[Array, " T"]:
     """By word."""
-    words = _own_words(trial.row)
-    top = ranked(trial.row, trial.scores, "word", among=words >= 0).top(trial.xp.array([k]))[0]
+    words = _own_words(text.row)
+    top = ranked(text.row, text.scores, "word", among=words >= 0).top(text.xp.array([k]))[0]
     return sums_by(words, top.astype(int)) > 0
 
 
@@ -86,54 +61,17 @@ def _f1(precision: Any, recall: Any) -> Any:
     return _over(2 * precision * recall, precision + recall)
 
 
-def _f1_of_ratios(means: Float[Array, "... 4"], options: Options) -> Float[Array, " ..."]:
+def _f1_of_ratios(means: Float[Array, "... 4"]) -> Float[Array, " ..."]:
     return _f1(_over(means[..., 0], means[..., 1]), _over(means[..., 2], means[..., 3]))
 
 
-_PLAUSIBILITY: dict[str, Any] = {"higher_is_better": True, "needs": "rationales", "per_text": False}
-
-
-@metric(
-    _with_rationales,
-    summary=lambda means, o: means[..., 0] if o["average"] == "macro" else _f1_of_ratios(means, o),
-    **_PLAUSIBILITY,
-)
-def token_f1(trial: Trial, *, k: Count | None = None, average: Average = "macro") -> Measured:
-    """The F1 between the k top-scored words and the words of the human rationale.
-
-    `rationales` is a [B, T] mask. `k` defaults to the mean number of words in a rationale.
-    """
-    assert trial.rationales is not None
-    predicted, gold = _predicted(trial, k), covered(trial.rationales, trial.row.width)
-    hits, chosen, wanted = (predicted & gold).sum(), predicted.sum(), gold.sum()
-    macro = [_f1(_over(hits, chosen), _over(hits, wanted))]
-    counts = macro if average == "macro" else [hits, chosen, hits, wanted]
-    return Measured(1.0 * trial.xp.stack(counts), chosen + wanted > 0)
-
-
-@metric(_with_rationales, summary=_f1_of_ratios, **_PLAUSIBILITY)
-def iou_f1(trial: Trial, *, k: Count | None = None, average: Average = "macro") -> Measured:
-    """The F1 over spans of the k top-scored words, where a hit overlaps a human span by half their union.
-
-    `rationales` is a [B, T] mask. `k` defaults to the mean number of words in a rationale.
-    """
-    xp, gold = trial.xp, trial.rationales
-    predicted = _runs(_predicted(trial, k))[:k]  # k words make at most k runs
-    assert gold is not None
-    sizes, gold_sizes = predicted[:, 1:] - predicted[:, :1], gold[:, 1] - gold[:, 0]
-    shared = xp.minimum(predicted[:, 1:], gold[:, 1]) - xp.maximum(predicted[:, :1], gold[:, 0])
-    hits = ((shared > 0) & (2 * shared >= sizes + gold_sizes - shared)).any(-1).sum()
-    chosen, wanted = (sizes > 0).sum(), (gold_sizes > 0).sum()
-    macro = [_over(hits, chosen), chosen > 0, _over(hits, wanted), wanted > 0]
-    return Measured(1.0 * xp.stack(macro if average == "macro" else [hits, chosen, hits, wanted]))
-
-
-def _precisions(trial: Trial) -> tuple[Float[Array, " T"], Float[Array, " T"], Bool[Array, " T"], Array]:
+def _precisions(
+    text: MetricInput,
+) -> tuple[Float[Array, " T"], Float[Array, " T"], Bool[Array, " T"], Array]:
     """For each word, the precision with all that tie with it and with only those above; gold; the word count."""
-    assert trial.rationales is not None
-    xp, words = trial.xp, _own_words(trial.row)
-    scores, exists = sums_by(words, trial.scores), sums_by(words, xp.ones_like(words)) > 0
-    gold = covered(trial.rationales, trial.row.width) & exists
+    xp, words = text.xp, _own_words(text.row)
+    scores, exists = sums_by(words, text.scores), sums_by(words, xp.ones_like(words)) > 0
+    gold = _covered(text.reference, text.row.width) & exists
 
     def at_least(among: Bool[Array, " T"], side: str) -> Int[Array, " T"]:
         return xp.searchsorted(xp.sort(xp.where(among, -scores, xp.inf)), -scores, side=side)
@@ -143,17 +81,124 @@ def _precisions(trial: Trial) -> tuple[Float[Array, " T"], Float[Array, " T"], B
     return _over(at_least(gold, "right"), at_least(exists, "right")), before, gold, exists.sum()
 
 
-@metric(_with_rationales, **_PLAUSIBILITY)
-def auprc(trial: Trial) -> Measured:
+class _AgainstRationales(BoundMetric):
+    """The reference is [G, 2] half-open spans of words, of which empty ones are ignored."""
+
+    column, per_text, higher_is_better, ranks_words = "rationales", False, True, True
+
+    def prepare(self, item: Item, text: Encoded) -> tuple[Tokens, Any]:
+        own, words = text.tokens["sequence_ids"] == 0, np.full(len(text.offsets), -1, np.int32)
+        found = np.searchsorted([start for start, _ in spaced_words(item.text)], text.offsets[own, 1]) - 1
+        words[own] = np.unique(np.maximum(found, 0), return_inverse=True)[1]
+        inside = [words[text.covering([span], sequence=0)] for span in item.rationales or ()]
+        spans = {(int(own.min()), int(own.max()) + 1) for own in inside if own.size}
+        return text.tokens | {"word_ids": words}, np.array(sorted(spans), int).reshape(-1, 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OfTopWords(_AgainstRationales):
+    k: Count | None = None
+    average: Literal["macro", "micro"] = "macro"
+
+    def fitted(self, corpus: Iterable[tuple[Item, Encoded]], encoder: TextEncoder) -> Self:
+        if self.k is not None:
+            return self
+        prepared = (self.prepare(item, text) for item, text in corpus if item.rationales is not None)
+        sizes = [int(_covered(spans, length(tokens)).sum()) for tokens, spans in prepared]
+        return replace(self, k=_usual_size(sizes))
+
+
+class _TokenF1(_OfTopWords):
+    """The F1 between the k top-scored words and the words of the human rationale.
+
+    `rationales` is a [B, T] mask. `k` defaults to the mean number of words in a rationale.
+    """
+
+    name = "token_f1"
+
+    def formula(self, text: MetricInput) -> Statistics:
+        predicted, gold = _predicted(text, self.k), _covered(text.reference, text.row.width)
+        hits, chosen, wanted = (predicted & gold).sum(), predicted.sum(), gold.sum()
+        macro = [_f1(_over(hits, chosen), _over(hits, wanted))]
+        counts = macro if self.average == "macro" else [hits, chosen, hits, wanted]
+        return Statistics(1.0 * text.xp.stack(counts), chosen + wanted > 0)
+
+    def summary(self, means: Float[Array, "... K"]) -> Float[Array, " ..."]:
+        return means[..., 0] if self.average == "macro" else _f1_of_ratios(means)
+
+
+class _IouF1(_OfTopWords):
+    """The F1 over spans of the k top-scored words, where a hit overlaps a human span by half their union.
+
+    `rationales` is a [B, T] mask. `k` defaults to the mean number of words in a rationale.
+    """
+
+    name = "iou_f1"
+
+    def formula(self, text: MetricInput) -> Statistics:
+        xp, gold = text.xp, text.reference
+        predicted = _runs(_predicted(text, self.k))[: self.k]  # k words make at most k runs
+        sizes, gold_sizes = predicted[:, 1:] - predicted[:, :1], gold[:, 1] - gold[:, 0]
+        shared = xp.minimum(predicted[:, 1:], gold[:, 1]) - xp.maximum(predicted[:, :1], gold[:, 0])
+        hits = ((shared > 0) & (2 * shared >= sizes + gold_sizes - shared)).any(-1).sum()
+        chosen, wanted = (sizes > 0).sum(), (gold_sizes > 0).sum()
+        macro = [_over(hits, chosen), chosen > 0, _over(hits, wanted), wanted > 0]
+        return Statistics(1.0 * xp.stack(macro if self.average == "macro" else [hits, chosen, hits, wanted]))
+
+    def summary(self, means: Float[Array, "... 4"]) -> Float[Array, " ..."]:
+        return _f1_of_ratios(means)
+
+
+class _Auprc(_AgainstRationales):
     """The trapezoid area under the precision-recall curve of word scores against the human rationale."""
-    precision, before, gold, _ = _precisions(trial)
-    return Measured(_over((gold * (precision + before) / 2).sum(keepdims=True), gold.sum()), gold.any())
+
+    name = "auprc"
+
+    def formula(self, text: MetricInput) -> Statistics:
+        precision, before, gold, _ = _precisions(text)
+        return Statistics(_over((gold * (precision + before) / 2).sum(keepdims=True), gold.sum()), gold.any())
 
 
-@metric(_with_rationales, **_PLAUSIBILITY)
-def average_precision(trial: Trial) -> Measured:
+class _AveragePrecision(_AgainstRationales):
     """The mean precision of word scores at each word of the human rationale."""
-    precision, _, gold, words = _precisions(trial)
-    return Measured(
-        _over((gold * precision).sum(keepdims=True), gold.sum()), gold.any() & (gold.sum() < words)
-    )
+
+    name = "average_precision"
+
+    def formula(self, text: MetricInput) -> Statistics:
+        precision, _, gold, words = _precisions(text)
+        mean = _over((gold * precision).sum(keepdims=True), gold.sum())
+        return Statistics(mean, gold.any() & (gold.sum() < words))
+
+
+def _with_rationales(
+    kind: type[BoundMetric],
+    params: Transformer,
+    batch: Batch,
+    scores: Float[Array, "B T"],
+    rationales: Any,
+    **options: Any,
+) -> Float[Array, ""]:
+    marked, rows = as_array("rationales", rationales), read_batch(batch, params.config)
+    if marked.shape != token_shape(batch):
+        raise JaxplainError(
+            f"The rationales have shape {marked.shape}. Give a 0/1 mask of {token_shape(batch)}."
+        )
+    is_mask = namespace(marked).isin(marked, np.arange(2)).reshape(rows.real.shape) | ~rows.real
+    if not (is_traced(is_mask) or is_mask.all()):
+        raise JaxplainError("The rationales hold values other than 0 and 1. Use 1 on a rationale's tokens.")
+    marked = jnp.asarray(marked, bool).reshape(rows.real.shape)
+    words = jax.vmap(lambda row, own: sums_by(_own_words(row), own.astype(int)) > 0)(rows, marked)
+    if issubclass(kind, _OfTopWords) and options.get("k") is None:
+        if is_traced(words):
+            raise JaxplainError(
+                "Under jit, k cannot be read from the rationales. Bind it with functools.partial."
+            )
+        options["k"] = _usual_size(words.sum(-1).tolist())
+    spans = jax.vmap(_runs)(words)
+    return measure_batch(kind, params, batch, scores, options, reference=spans, is_sound=is_mask.all(-1))
+
+
+token_f1 = published(_TokenF1, _with_rationales)
+iou_f1 = published(_IouF1, _with_rationales)
+auprc = published(_Auprc, _with_rationales)
+average_precision = published(_AveragePrecision, _with_rationales)

@@ -1,1 +1,1 @@
-"""One Transformer, its heads, and checkpoints."""
+"""The network: one Transformer for every family."""

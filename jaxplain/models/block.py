@@ -67,6 +67,8 @@ class FeedForward(nnx.Module):
 
 
 class Block(nnx.Module):
+    """Attention and then a feed-forward network, each on a residual branch with a norm."""
+
     def __init__(
         self, attention: Attention, attention_norm: Norm, feed_forward: FeedForward, output_norm: Norm
     ) -> None:
@@ -98,16 +100,16 @@ class Block(nnx.Module):
         self, x: Float[Array, "T D"], mask: Mask, rules: Rules, taps: Taps, only: Int[Array, " S"] | None
     ) -> Float[Array, "T_or_S D"]:
         """The block's output, at every token or `only` at some."""
-        config = rules.config
+        config, pre_norm = rules.config, rules.config.layout.pre_norm
         x = rules.fork(x)
-        inner = rules.norm(self.attention_norm, x) if config.is_decoder else rules.fork(x)
+        inner = rules.norm(self.attention_norm, x) if pre_norm else rules.fork(x)
         branch = self.attention(inner, mask, rules, taps, only)
         if only is not None:
             x, rules = x[only], rules.at_readouts()
         x = rules.add(taps.dropout(branch, config.hidden_dropout), x)
 
-        x = rules.fork(x if config.is_decoder else rules.norm(self.attention_norm, x))
-        inner = rules.norm(self.output_norm, x) if config.is_decoder else x
+        x = rules.fork(x if pre_norm else rules.norm(self.attention_norm, x))
+        inner = rules.norm(self.output_norm, x) if pre_norm else x
         branch = self.feed_forward(inner, rules, taps)
         x = rules.add(taps.dropout(branch, config.hidden_dropout), x, ends_block=True)
-        return x if config.is_decoder else rules.norm(self.output_norm, x)
+        return x if pre_norm else rules.norm(self.output_norm, x)

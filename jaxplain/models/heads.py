@@ -43,12 +43,14 @@ class LMHead(nnx.Module):
     def __init__(
         self,
         config: Config,
+        activation: str,
         dense: Linear | None = None,
         norm: Norm | None = None,
         decoder: Table | None = None,
         bias: Float[Array, " V"] | None = None,
     ) -> None:
         self.config = config
+        self.activation = activation
         self.dense = dense
         self.norm = norm
         self.decoder = decoder
@@ -57,9 +59,7 @@ class LMHead(nnx.Module):
     def __call__(self, x: Float[Array, "n D"], tied: Table | None = None) -> Float[Array, "n V"]:
         rules = Rules(self.config)
         if self.dense is not None:
-            # RoBERTa's head uses GELU whatever its blocks use.
-            name = "gelu" if "roberta" in self.config.family else self.config.activation
-            x = ACTIVATIONS[name](rules.linear(self.dense, x))
+            x = ACTIVATIONS[self.activation](rules.linear(self.dense, x))
         if self.norm is not None:
             x = rules.norm(self.norm, x)
         decoder = self.decoder or tied

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
+from jaxplain.arrays import entry
 from jaxplain.errors import JaxplainError
 
 
@@ -20,8 +21,8 @@ def over_rows(function: Callable[..., PyTree], *stacked: PyTree) -> PyTree:
     """`vmap`, but not for a single row: an axis of length 1 leads XLA to copies and slow sums on a CPU."""
     if len(jax.tree.leaves(stacked)[0]) > 1:
         return jax.vmap(function)(*stacked)
-    result = function(*jax.tree.map(lambda x: x[0], stacked))
-    return jax.tree.map(lambda x: x[None], result)
+    result = function(*entry(stacked, 0))
+    return entry(result, None)
 
 
 class Row(NamedTuple):
@@ -59,6 +60,10 @@ class Row(NamedTuple):
     @property
     def membership(self) -> Bool[Array, "S T"]:
         return jnp.arange(self.readout.shape[-1])[:, None] == self.segments
+
+    @property
+    def starts(self) -> Int[Array, " S"]:
+        return self.membership.argmax(-1)
 
     @property
     def has_text(self) -> Bool[Array, " S"]:
@@ -105,7 +110,7 @@ class Row(NamedTuple):
             return self
         readable = self.membership & (self.input_ids != skipped_id)
         last = jnp.where(readable, jnp.arange(self.width), -1).max(-1)
-        return self._replace(readout=jnp.maximum(last, self.membership.argmax(-1)).astype(jnp.int32))
+        return self._replace(readout=jnp.maximum(last, self.starts).astype(jnp.int32))
 
     def indicator(self, places: Int[Array, " S"]) -> Bool[Array, " T"]:
         """True at one given place in each text."""

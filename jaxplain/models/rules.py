@@ -1,6 +1,6 @@
 """The operations that the model is written in. Subclasses change only how they pass values back."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 import jax.numpy as jnp
@@ -13,19 +13,17 @@ from jaxplain.models.config import Config
 from jaxplain.models.layers import Linear, Norm
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Rules:
-    """Ordinary arithmetic. The model keeps `layer` and `membership` up to date as it goes."""
+    """Ordinary arithmetic. The model keeps `layer` and `membership` up to date as it goes.
+
+    Methods that ask for equal rule sets share one pass.
+    """
 
     config: Config
+    _: KW_ONLY
     layer: int = -1  # -1 in the embeddings, and `config.layers` in the head
     membership: Bool[Array, "S n"] | None = None  # the text of each vector now in flight
-
-    @property
-    def identity(self) -> tuple[object, ...]:
-        """Equal for rule sets that give the same pass. Arrays count as equal only if they are one object."""
-        settings = (getattr(self, field.name) for field in fields(self)[1:])
-        return type(self), *(x if isinstance(x, str | int | float | None) else id(x) for x in settings)
 
     @property
     def in_head(self) -> bool:

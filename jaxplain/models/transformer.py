@@ -38,7 +38,7 @@ class Transformer(nnx.Module):
         self.words = words
         self.positions = positions
         self.token_types = token_types
-        self.norm = norm  # on the embeddings of an encoder; after the last block of a decoder
+        self.norm = norm  # on the embeddings, or with `pre_norm` after the last block
         self.blocks = nnx.List(blocks)
         self.head = head
 
@@ -58,7 +58,7 @@ class Transformer(nnx.Module):
         x = words + self.positions(row.positions + self.config.position_offset)
         if self.token_types is not None:
             x += self.token_types(jnp.where(row.real, row.token_type_ids, 0))
-        return x if self.config.is_decoder else rules.norm(self.norm, x)
+        return x if self.config.layout.pre_norm else rules.norm(self.norm, x)
 
     def from_hidden(
         self, x: Float[Array, "T D"], row: Row, rules: Rules, taps: Taps, prune: bool = True
@@ -82,7 +82,7 @@ class Transformer(nnx.Module):
                 x = taps("hidden", layer, x)
                 x = taps.recomputing(run, x) if config.save_memory else run(x, taps=taps)
         rules = replace(rules, layer=config.layers)
-        x = taps("hidden", config.layers, rules.norm(self.norm, x) if config.is_decoder else x)
+        x = taps("hidden", config.layers, rules.norm(self.norm, x) if config.layout.pre_norm else x)
         if isinstance(self.head, LMHead):
             return self.head(x, tied=self.words)
         if not (prune or config.reads_every_token):

@@ -1,1 +1,1 @@
-"""What methods ask of a model: activations, gradients and relevance."""
+"""What methods and metrics ask of the model, each computed once."""

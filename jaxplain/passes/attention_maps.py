@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxplain.models.attention.attending import Attended, attend, sweep
 from jaxplain.models.attention.heads import Heads
-from jaxplain.passes.gradient import ToAttention, gradsam_map, weighted_rows
+from jaxplain.rule_sets.gradient import ToAttention, gradsam_map, weighted_rows
 
 # Entry by entry, of A and then of what each backward pass sends to A. It must be 0 where all those passes
 # send 0, or without a pass where A is 0: such entries may be skipped.

@@ -11,7 +11,7 @@ from jaxplain.models.row import Row
 from jaxplain.models.taps import Site, Taps
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.attention_maps import AttentionMaps
-from jaxplain.passes.gradient import GradientRules, ToAttention
+from jaxplain.rule_sets.gradient import GradientRules, ToAttention
 
 
 class Tensors(NamedTuple):
@@ -32,8 +32,10 @@ class Gradients(NamedTuple):
 
 
 class Forward:
+    """The logits and the `tensors` of one row, with what a backward pass under these rules needs."""
+
     def __init__(self, model: Transformer, row: Row, rules: GradientRules, prune: bool = True) -> None:
-        self.rules = rules  # kept alive, since its identity is a cache key
+        self.rules = rules
         self._row, self._layers = row, model.config.layers
         self._pruned = prune and not model.config.reads_every_token
 

@@ -1,20 +1,23 @@
 """The model's insides, for a method of one's own."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxplain.arrays import entry
+from jaxplain.devices.memory import check_dense_fits
 from jaxplain.models.batch import Batch, is_single, read_batch
 from jaxplain.models.row import Row
 from jaxplain.models.running import check_model, of_only_text
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.forward import Forward, Gradients, Tensors
-from jaxplain.passes.gradient import GradientRules
-from jaxplain.passes.memory import check_dense_fits
-from jaxplain.passes.run import Run
-from jaxplain.passes.target import Target, TargetLike, read_target
+from jaxplain.passes.run import Run, summed_over_outputs
+from jaxplain.rule_sets.gradient import GradientRules
+from jaxplain.tasks.target import Target, TargetLike, is_in_range, split
+from jaxplain.tasks.task import read_target, task_of
 
 
 class Intermediates(NamedTuple):
@@ -38,38 +41,36 @@ def intermediates(
     rows = read_batch(batch, params.config)
     config = params.config
     bytes_a_pair = (
-        (1 + bool(gradients)) * config.layers * config.heads * jnp.dtype(config.float_type).itemsize
+        config.layers * config.heads * jnp.dtype(config.float_type).itemsize * (2 if gradients else 1)
     )
     check_dense_fits(
         "intermediates", rows.width, len(rows.segments), bytes_a_pair, "a method such as gradsam"
     )
-    result = _intermediates(params, rows, read_target(target, rows, config) if gradients else None)
-    return jax.tree.map(lambda x: x[0], result) if is_single(batch) else result
+    chosen = read_target(target, rows, config) if gradients else None
+    result = _intermediates(params, rows, chosen, bool(gradients))
+    return entry(result, 0) if is_single(batch) else result
 
 
-@jax.jit
-def _intermediates(model: Transformer, rows: Row, target: Target | None) -> Intermediates:
-    indices = target and target.index
-    return jax.vmap(lambda row, index: _of_row(model, row, target and target.for_row(index)))(rows, indices)
+@partial(jax.jit, static_argnames="gradients")
+def _intermediates(model: Transformer, rows: Row, target: Target, gradients: bool) -> Intermediates:
+    outputs, function = split(target)
+    return jax.vmap(lambda row, own: _of_row(model, row, function or own, gradients))(rows, outputs)
 
 
-def _of_row(model: Transformer, row: Row, target: Target | None) -> Intermediates:
+def _of_row(model: Transformer, row: Row, target: Target, gradients: bool) -> Intermediates:
     def stacked(tensors: Tensors | Gradients, *passes: Gradients) -> tuple[Array, Array]:
         """Attention and hidden states, or with a pass their gradients."""
-        maps = (
-            forward.attention(layer, row.readout, passes, hidden_keys=True) for layer in range(config.layers)
-        )
+        layers = range(config.layers)
+        maps = (forward.attention(layer, row.readout, passes, hidden_keys=True) for layer in layers)
         attention = jnp.stack([own.matrix(lambda *entries: entries[-1]) for own in maps])
         return jnp.where(row.real, attention, 0), jnp.where(row.real[:, None], jnp.stack(tensors.hidden), 0)
 
     config = model.config
     forward = Forward(model, row, GradientRules(config), prune=False)
     values = (of_only_text(model, row, forward.logits), *stacked(forward.tensors))
-    if target is None:
+    if not gradients:
         return Intermediates(*values)
-    chosen = target.resolved(forward.logits, row, config)
-    ends = (0, 1) if config.answers_questions else (0,)
-    seed = sum(Run(model, row, chosen, config, end).seed(forward.logits) for end in ends)
-    seed = jnp.where(target.in_range(row, config), seed, jnp.nan)
-    gradients = forward.backward(seed)
-    return Intermediates(*values, *stacked(gradients, gradients))
+    target = target or task_of(config).predict(forward.logits, row)
+    seed = summed_over_outputs(lambda output: Run(model, row, output, config).seed(forward.logits), target)
+    sent = forward.backward(jnp.where(is_in_range(target, row, config), seed, jnp.nan))
+    return Intermediates(*values, *stacked(sent, sent))

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxplain.arrays import Array, namespace, sums_by
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.arrays import Array, namespace, sums_by
 
 Removal = Literal["delete", "pad", "mask", "hide"]
 Unit = Literal["token", "word"]
@@ -39,12 +39,13 @@ def _deleted(model: Transformer, row: Row, removed: Bool[Array, "*K T"]) -> Row:
     places = xp.arange(row.width)
     member = xp.arange(len(row.readout))[:, None] == row.segments
     kept = row.real & ~removed
-    if "pad" in dict(model.config.special_ids) or model.config.is_decoder:
+    if "pad" in dict(model.config.special_ids) or not model.config.layout.framed:
         # A model needs a token to read, so a text with nothing left is one pad token.
-        lone = (member & ~(member & kept[..., None, :]).any(-1, keepdims=True)).any(-2) & (row.positions == 0)
+        is_emptied = ~(member & kept[..., None, :]).any(-1, keepdims=True)
+        lone = (member & is_emptied).any(-2) & (row.positions == 0)
         row, kept = overwritten(model, row, lone, model.config.special_id("pad")), kept | lone
     counts = xp.cumsum(member & kept[..., None, :], -1)
-    readout = (counts if model.config.is_decoder else counts > 0).argmax(-1)
+    readout = (counts if model.config.layout.reads_last else counts > 0).argmax(-1)
     return row._replace(
         segments=xp.where(kept, row.segments, -1),
         positions=xp.where(kept, counts[..., xp.maximum(row.segments, 0), places] - 1, 0).astype(xp.int32),

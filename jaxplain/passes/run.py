@@ -1,51 +1,51 @@
 """One row and one target: all that a method may ask for, each computed once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jaxplain.devices.memory import check_dense_fits
 from jaxplain.errors import JaxplainError
 from jaxplain.models.config import Config
-from jaxplain.models.row import Row
+from jaxplain.models.row import Row, over_rows
 from jaxplain.models.rules import Rules
 from jaxplain.models.taps import Taps
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.attention_maps import AttentionMaps
 from jaxplain.passes.forward import Forward, Gradients, Tensors
-from jaxplain.passes.gradient import GradientRules
-from jaxplain.passes.memory import check_dense_fits
 from jaxplain.passes.removal import overwritten
-from jaxplain.passes.target import Scalar, Target, class_log_odds, from_log_odds, log_odds_of
+from jaxplain.rule_sets.gradient import GradientRules
+from jaxplain.tasks.target import Outputs, split
+from jaxplain.tasks.target_function import LogitFunction
+from jaxplain.tasks.task import Scalar, Task, task_of
 
 Input = Literal["embedding_output", "word_embedding"]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """What a method's formula is given. Methods that ask it for the same pass get the same one."""
+
     model: Transformer
     row: Row
-    target: Target
+    target: Outputs | LogitFunction  # one output of each text, without the axis K
     config: Config  # the model's, or the same at a higher precision
-    end: int = 0  # question answering: 0 explains the answer's start and 1 its end
     at_once: int = 1  # how many variants of the row fit in memory together
     rows: int = 1  # how many rows run side by side, where the caller cannot make that fewer
-    reports: dict[str, Float[Array, " S"]] = field(default_factory=dict)  # a method's remarks on each text
-    _cache: dict[Hashable, Any] = field(default_factory=dict)  # shared by copies made with `replace`
+    forwards: dict[GradientRules, Forward] = field(default_factory=dict)
+    backwards: dict[tuple[GradientRules, Scalar], Gradients] = field(default_factory=dict)
 
     def on(self, row: Row) -> "Run":
         """The same question about a changed row."""
-        return replace(self, row=row, reports={}, _cache={})
+        return replace(self, row=row, forwards={}, backwards={})
 
-    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        key = (self.config.dtype, key)
-        if key not in self._cache:
-            self._cache[key] = compute()
-        return self._cache[key]
+    @property
+    def task(self) -> Task:
+        return task_of(self.config)
 
     @property
     def rules(self) -> GradientRules:
@@ -53,7 +53,9 @@ class Run:
 
     def forward(self, rules: GradientRules | None = None) -> Forward:
         rules = rules or self.rules
-        return self._once(rules.identity, lambda: Forward(self.model, self.row, rules))
+        if rules not in self.forwards:
+            self.forwards[rules] = Forward(self.model, self.row, rules)
+        return self.forwards[rules]
 
     @property
     def tensors(self) -> Tensors:
@@ -62,9 +64,9 @@ class Run:
     def gradients(self, rules: GradientRules | None = None, objective: Scalar = "logit") -> Gradients:
         """The gradient of the explained scalar, as `rules` pass it back."""
         forward = self.forward(rules)
-        return self._once(
-            (id(forward), self.end, objective), lambda: forward.backward(self.seed(forward.logits, objective))
-        )
+        if (key := (forward.rules, objective)) not in self.backwards:
+            self.backwards[key] = forward.backward(self.seed(forward.logits, objective))
+        return self.backwards[key]
 
     def attention(self, layer: int, *passes: Gradients, hidden_keys: bool = False) -> AttentionMaps:
         """A block's attention A, with what each backward pass sends to it."""
@@ -72,9 +74,8 @@ class Run:
 
     def blocks(self, *passes: Gradients, hidden_keys: bool = False) -> list[AttentionMaps]:
         """`attention` of every block, from the first."""
-        return [
-            self.attention(layer, *passes, hidden_keys=hidden_keys) for layer in range(self.config.layers)
-        ]
+        layers = range(self.config.layers)
+        return [self.attention(layer, *passes, hidden_keys=hidden_keys) for layer in layers]
 
     def check_dense_fits(self, what: str, floats_a_pair: float, instead: str) -> None:
         size = jnp.dtype(self.config.float_type).itemsize
@@ -92,27 +93,16 @@ class Run:
     @property
     def readouts(self) -> Int[Array, " S"]:
         """Position p of each text."""
-        return self._index[:, self.end] if self.config.answers_questions else self.row.readout
-
-    @property
-    def _index(self) -> Int[Array, "S ..."]:
-        if self.target.index is None:
-            raise JaxplainError("This needs a class as its target, not a function. Give a class index.")
-        return self.target.index
+        return self.task.readouts(self.row, split(self.target)[0])
 
     def explained(self, logits: Float[Array, "T_or_S C"], objective: Scalar = "logit") -> Array:
         """The scalar y of each text, as [S]; 0 where the row has no text."""
-        if objective == "logit" and self.target.function is not None:
-            y = jax.vmap(self.target.function)(logits)
-        elif self.config.answers_questions:
-            members = self.row.membership
-            rivals = None if objective == "logit" else members
-            y = log_odds_of(logits[None, :, self.end], members & self.readout, rivals)
+        if isinstance(self.target, Outputs):
+            y = self.task.scalar(logits, self.row, self.target, objective)
         elif objective == "logit":
-            y = jnp.take_along_axis(logits, self._index[:, None], -1, mode="clip")[:, 0]
+            y = jax.vmap(self.target)(logits)
         else:
-            y = class_log_odds(logits, self._index, self.config)
-        y = y if objective == "logit" else from_log_odds(y, objective, self.config)
+            raise JaxplainError("This needs a class as its target, not a function. Give a class index.")
         return jnp.where(self.row.has_text, y, 0)
 
     def input(self, wrt: Input, words: Float[Array, "T D"] | None = None) -> Float[Array, "T D"]:
@@ -133,6 +123,10 @@ class Run:
         hidden = self.model.embed(x, self.row, rules) if wrt == "word_embedding" else x
         return self.explained(self.model.from_hidden(hidden, self.row, rules, taps or Taps()), objective)
 
+    def output_on(self, row: Row, objective: Scalar = "logit") -> Float[Array, " S"]:
+        """y for a changed row."""
+        return self.on(row).output_at(self.model.word_embeddings(row), "word_embedding", objective)
+
     def gradient_at(
         self, x: Float[Array, "T D"], wrt: Input, objective: Scalar = "logit", rules: Rules | None = None
     ) -> Float[Array, "T D"]:
@@ -141,3 +135,11 @@ class Run:
     def words_with(self, token_id: int, where: Bool[Array, " T"]) -> Float[Array, "T D"]:
         """The word embeddings, with another token's in some places."""
         return self.model.word_embeddings(overwritten(self.model, self.row, where, token_id))
+
+
+def summed_over_outputs(function: Callable[[Any], PyTree], target: Outputs | LogitFunction) -> PyTree:
+    """The sum of `function(output)` over K. What does not depend on the output is computed once, by `vmap`."""
+    if not isinstance(target, Outputs):
+        return function(target)
+    results = over_rows(function, jax.tree.map(jnp.transpose, target))
+    return jax.tree.map(lambda x: x.sum(0), results)

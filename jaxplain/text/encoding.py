@@ -14,9 +14,9 @@ from jaxtyping import Bool, Int
 from jaxplain.errors import JaxplainError, check_count, warn
 from jaxplain.limits import MOST_TOKENS
 from jaxplain.records import Span
-from jaxplain.text.tokenizer import Tokenizer, longest_length, without_offsets
 from jaxplain.text.words import group_words
 
+Tokenizer = Any  # a `transformers` tokenizer; that package is imported late, since it takes seconds
 Tokens = dict[str, Int[np.ndarray, " N"]]  # one unpadded text, under the names that a batch uses
 LONGEST_TEXT = 10_000_000  # characters
 _UNSET_LENGTH = int(1e30)  # the `model_max_length` of a tokenizer that has none
@@ -28,11 +28,13 @@ def take(tokens: Tokens, places: np.ndarray) -> Tokens:
 
 
 def length(tokens: Tokens) -> int:
-    return len(tokens["input_ids"])
+    return len(next(iter(tokens.values())))
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """One text or pair as tokens, with where each token and word lies in it."""
+
     tokens: Tokens
     offsets: Int[np.ndarray, "N 2"]
     word_spans: list[Span]
@@ -161,6 +163,13 @@ class TextEncoder:
         return Encoded(tokens, columns[4:].T, spans, self.settings.keeps_end)
 
 
+def without_offsets(kind: type) -> JaxplainError:
+    return JaxplainError(
+        f"A {kind.__name__} is no fast tokenizer, so it cannot say where its tokens lie in a text. Use a fast "
+        "one, as jaxplain.load_tokenizer gives for most models, or pass your own batches to the pure functions."
+    )
+
+
 _ENCODERS: WeakKeyDictionary[Any, TextEncoder] = WeakKeyDictionary()
 
 
@@ -220,7 +229,9 @@ def encode(
     if pad_to is not None:
         check_count("pad_to", pad_to, most=MOST_TOKENS)
     whole = encoder_for(tokenizer)(firsts, seconds or [None] * len(firsts))
-    limit = int(min(max_length or tokenizer.model_max_length, longest_length(tokenizer)))
+    # A tokenizer's own limit may fall short of the model's, which load_tokenizer notes.
+    longest = max(getattr(tokenizer, "_model_limit", 0), tokenizer.model_max_length)
+    limit = int(min(max_length or tokenizer.model_max_length, longest))
     encoded = [text.cut(limit) for text in whole]
     if cut := sum(text.truncated for text in encoded):
         warn(f"{cut} of {len(encoded)} texts had more than {limit} tokens and were cut.")

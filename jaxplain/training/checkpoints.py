@@ -14,8 +14,8 @@ import orbax.checkpoint as ocp
 
 from jaxplain.atomic import replacing
 from jaxplain.errors import warn
+from jaxplain.jobs.journal import check_same_run, check_still_ours, end_run, start_run
 from jaxplain.places import cannot_write, is_url
-from jaxplain.runtime.journal import check_same_run, check_still_ours, end_run, start_run
 
 _ARCHIVE = "state.zip"
 

@@ -41,7 +41,8 @@ def round_ticks(values: list[float]) -> list[float]:
     finite = [value for value in values if math.isfinite(value)]
     low, high = min(finite), max(finite)
     if math.isclose(low, high, rel_tol=1e-5, abs_tol=1e-12):
-        low, high = low - (abs(low) or 1) / 2, high + (abs(high) or 1) / 2
+        margin = abs(low) / 2 if abs(low) > 1e-12 else 0.5
+        low, high = low - margin, high + margin
     rough = (high - low) / 6
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)

@@ -1,6 +1,7 @@
 """What all plots share: figures without pyplot, plain-text labels, and grids of signed values."""
 
 import io
+import math
 import textwrap
 from collections.abc import Sequence
 from functools import cache, partial
@@ -46,7 +47,7 @@ def new_figure(width: float, height: float) -> "Figure":
 
 def grid_shape(panels: int) -> tuple[int, int]:
     columns = 2 if panels == 4 else min(panels, 3)
-    return -(-panels // columns), columns
+    return math.ceil(panels / columns), columns
 
 
 def _png(figure: "Figure") -> bytes:

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from jaxplain.methods.registry import all_methods
+from jaxplain.scoring.registry import all_methods
 from tests.families import FAMILIES, checkpoint
 
 METHODS = [name for name, method in all_methods().items() if method.source != "registered"]
 TRACEABLE = [name for name in METHODS if not all_methods()[name].on_host]
+DIVIDING = [name for name in TRACEABLE if all_methods()[name].full_precision]
 # Each stands for one kind of pass.
 KINDS = ["attcat", "transformer_attribution", "attn_lrp", "integrated_gradients", "occlusion", "decompx"]
 TASKS = ("classifier", "qa", "one_logit", "regression", "multi_label")

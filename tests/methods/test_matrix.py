@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from jaxplain.methods.registry import all_methods
+from jaxplain.scoring.registry import all_methods
 from tests.families import PAIRS, TEXTS, explainer, model, on_the_left, tokenizer
-from tests.methods.matrix import METHODS, REFUSED, cases, options
+from tests.methods.matrix import DIVIDING, METHODS, REFUSED, cases, options
 from tests.support import error
 
 
@@ -32,7 +32,7 @@ def test_alone_padded_and_packed(family, task, names, x64):
     single = {name: rows[0] for name, rows in jx.encode(tokenizer(family), texts[1], pairs[1]).items()}
     alone = jx.attribute(params, single, specs, targets[1])
     for name in specs:
-        scores, tolerance = np.asarray(padded[name]), 1e-6 if all_methods()[name].full_precision else 1e-8
+        scores, tolerance = np.asarray(padded[name]), 1e-6 if name in DIVIDING else 1e-8
         assert np.isfinite(scores).all() and not scores[~real].any(), name
         assert error(alone[name], scores[1][real[1]]) < tolerance, name
         for result, row, own in zip(packed, scores, real, strict=True):
@@ -45,7 +45,9 @@ def test_refused_combinations(name, task):
         jx.attribute(model("bert", task), jx.encode(tokenizer(), TEXTS, PAIRS), name)
 
 
-@pytest.mark.parametrize("name", [name for name in METHODS if all_methods()[name].needs_class])
+@pytest.mark.parametrize(
+    "name", [name for name in METHODS if getattr(all_methods()[name], "needs_class", True)]
+)
 def test_a_method_that_needs_a_class_refuses_a_function(name):
     with pytest.raises(jx.JaxplainError, match=f"{name} needs a"):
         getattr(jx, name)(model(), jx.encode(tokenizer(), TEXTS), jx.contrast(0, 1), **options(name))

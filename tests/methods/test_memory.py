@@ -8,13 +8,11 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from jaxplain.methods import calling
-from jaxplain.methods.registry import read_methods
-from jaxplain.passes import memory
-from jaxplain.passes.target import Target
-from jaxplain.runtime import engine
-from jaxplain.runtime.packing import packed
-from jaxplain.runtime.scoring import _explain_step
+from jaxplain.devices import engine, memory
+from jaxplain.devices.packing import packed
+from jaxplain.scoring import pure
+from jaxplain.scoring.binding import read_methods
+from jaxplain.scoring.packed import _explain_step
 from tests.families import model, sentences, tokenizer
 from tests.methods.matrix import TRACEABLE, options
 from tests.support import error
@@ -68,13 +66,13 @@ def test_plausibility(name):
 @pytest.mark.parametrize(("family", "task"), [("gpt2", "classifier"), ("bert", "qa")])
 def test_packed_rows(family, task):
     runner, params = engine.Engine(model(family, task)), model(family, task)
-    arguments = Target(best_span=True), list(read_methods("gradsam", params.config).values())
+    arguments = None, list(read_methods("gradsam", params.config).values())
 
     def need(width):
         texts = [dict.fromkeys(("input_ids", "sequence_ids"), np.ones(size, int)) for size in (width - 9, 9)]
-        (shelf,) = packed([width - 9, 9], narrowest=64)
+        (bucket,) = packed([width - 9, 9], narrowest=64)
         return runner._compile(
-            engine._Work(_explain_step, texts, None, arguments), shelf, engine.Batching(1, 1)
+            engine.Work(_explain_step, texts, None, arguments), bucket, engine.Batching(1, 1)
         )
 
     assert need(LONG) / need(SHORT) <= 5
@@ -95,9 +93,9 @@ def test_saving_memory_saves_it():
 def test_a_pure_function_recomputes_blocks_where_its_plan_would_not_fit(monkeypatch):
     params, batch = deep_model(), abstract_batch(LONG)
     roomy = planned(partial(jx.gradsam), params, batch)
-    monkeypatch.setattr(calling, "usable_bytes", lambda: 1.1 * roomy)
+    monkeypatch.setattr(pure, "usable_bytes", lambda: 1.1 * roomy)
     assert planned(partial(jx.gradsam), params, batch) == roomy
-    monkeypatch.setattr(calling, "usable_bytes", lambda: 0.9 * roomy)
+    monkeypatch.setattr(pure, "usable_bytes", lambda: 0.9 * roomy)
     assert planned(partial(jx.gradsam), params, batch) < 0.6 * roomy
 
 

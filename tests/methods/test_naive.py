@@ -11,11 +11,11 @@ from scipy.special import log_softmax, softmax
 from sklearn.linear_model import Ridge
 
 import jaxplain as jx
-from jaxplain.methods.calling import method
 from jaxplain.methods.perturbations import mean_marginals
-from jaxplain.methods.registry import _METHODS
 from jaxplain.models.batch import read_batch
-from jaxplain.passes.sampling import token_keys, uniform
+from jaxplain.passes.draws import token_keys, uniform
+from jaxplain.scoring.pure import method
+from jaxplain.scoring.registry import METHODS
 from tests.families import checkpoint, explainer, model, tokenizer
 from tests.support import error, padded, reference, reference_model
 
@@ -136,7 +136,7 @@ def test_all_orders_give_the_stored_shapley_values(x64):
     inner = len(case["input_ids"]) - 2
     turns = jnp.array([[inner, *order, inner + 1] for order in permutations(range(inner))])
     exact = method(packs=lambda _: False)(lambda run: mean_marginals(run, turns))
-    del _METHODS["<lambda>"]
+    del METHODS["<lambda>"]
     scores = exact(reference_model(dtype="float64"), padded([case]), case["target"])
     assert error(scores[0], case["scores"]["shapley_exact"]) < 1e-4
 
@@ -193,7 +193,7 @@ def test_a_registered_method_sees_padded_batches():
     try:
         results = explainer().explain(["a film", "the plot is not dull"], methods)
     finally:
-        del _METHODS["last_attention"]
+        del METHODS["last_attention"]
     for own, built_in, first, second in (result.scores.values() for result in results):
         assert error(own, 2 * built_in) < 1e-5 and (first == second).all()
     with pytest.raises(jx.JaxplainError, match="built-in"):

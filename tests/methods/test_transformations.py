@@ -10,10 +10,10 @@ import optax
 import pytest
 
 import jaxplain as jx
-from jaxplain.methods.calling import explain_row
-from jaxplain.methods.registry import all_methods, read_methods
-from jaxplain.passes.target import Target
-from jaxplain.runtime.packing import fill, packed
+from jaxplain.devices.packing import Placement, packed
+from jaxplain.scoring.binding import read_methods
+from jaxplain.scoring.one_row import explain_row
+from jaxplain.scoring.registry import all_methods
 from jaxplain.text.encoding import encoder_for
 from tests.families import PAIRS, TEXTS, checkpoint, model, tokenizer
 from tests.methods.matrix import KINDS, TRACEABLE, options
@@ -79,17 +79,17 @@ def test_gradients_match_finite_differences(family, task, name, x64):
 def test_float32_gradients_are_finite_on_padded_and_packed_rows(names):
     params = model()
     texts = [text.tokens for text in encoder_for(tokenizer())(TEXTS[::2], PAIRS[::2])]
-    shelf = packed([len(text["input_ids"]) for text in texts], narrowest=24)[0]
+    bucket = packed([len(text["input_ids"]) for text in texts], narrowest=24)[0]
     calls = read_methods({name: (name, options(name)) for name in names}, params.config).values()
 
     def loss(params):
         total = 0
         for packs, members in ((True, [[0, 1], [1], []]), (False, [[0], [1]])):
-            rows, _ = fill(texts, shelf._replace(rows=members, slots=3 if packs else 1), len(members), False)
-            explain = partial(
-                explain_row, params, target=Target(), calls=[c for c in calls if c.packs == packs], at_once=2
-            )
-            total += sum(jnp.square(scores).sum() for scores in jax.vmap(explain)(rows).scores)
+            own = bucket._replace(rows=members, slots=3 if packs else 1)
+            rows = Placement(texts, own, len(members)).rows(params.config.layout)
+            chosen = [bound for bound in calls if bound.packs == packs]
+            found = jax.vmap(partial(explain_row, params, target=None, methods=chosen, at_once=2))(rows)
+            total += sum(jnp.square(result.scores).sum() for result in found.results)
         return total
 
     gradients = jax.tree.leaves(jax.jit(jax.grad(loss))(params))

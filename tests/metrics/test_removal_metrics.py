@@ -211,13 +211,13 @@ def test_precision_at_k():
 
 @pytest.mark.parametrize("name", sorted(set(all_metrics()) - {"token_overlap"}))
 def test_lowers_for_accelerators(name):
-    needs, batch = all_metrics()[name].needs, jx.encode(tokenizer(), TEXTS[2:4], PAIRS[2:4])
+    needs, batch = all_metrics()[name].column or name, jx.encode(tokenizer(), TEXTS[2:4], PAIRS[2:4])
     scores = np.ones(batch["input_ids"].shape, np.float32)
     extra = {
-        "labels": {"labels": np.arange(2)},
+        "gold": {"labels": np.arange(2)},
         "answers": {"answers": np.ones((2, 2), np.int32)},
         "rationales": {"rationales": scores > 0},
-        "rivals": {"other_scores": scores},
+        "class_confidence": {"other_scores": scores},
     }.get(needs, {})
     metric = partial(getattr(jx, name), **{"k": 2} if name in ("token_f1", "iou_f1") else {})
     leaves, structure = jax.tree.flatten(model("bert", "qa" if needs == "answers" else "classifier"))

@@ -8,7 +8,7 @@ from scipy.stats import pearsonr
 
 import jaxplain as jx
 from jaxplain.evaluation.statistics import Observations, paired_test, summarise
-from jaxplain.metrics.registry import all_metrics, bind
+from jaxplain.metrics.overlap import TokenOverlap
 from jaxplain.text.encoding import encoder_for
 from jaxplain.text.rarity import token_rarity
 from tests.families import explainer, model, sentences, tokenizer
@@ -78,7 +78,7 @@ def zipf_sample(seed, lift=0, texts=150):
     """Token weights as in real text, where most tokens are rare. `lift` favours each class's own tokens."""
     generator, shares = np.random.default_rng(seed), 1 / np.arange(1, 1001)
     shares /= shares.sum()
-    observations = Observations(bind(all_metrics()["token_overlap"], {}, model().config))
+    observations = Observations(TokenOverlap(model().config, encoder=encoder_for(tokenizer())))
     for text in range(texts):
         ids, group = generator.choice(1000, 30, p=shares), text % 3
         weights = -np.log(1 - (1 - shares[ids]) ** 30) * generator.random(30)

@@ -15,7 +15,7 @@ from jaxplain.models.block import Attention
 from jaxplain.models.layers import Linear
 from jaxplain.models.row import Row
 from jaxplain.models.taps import Taps
-from jaxplain.passes.gradient import GradientRules
+from jaxplain.rule_sets.gradient import GradientRules
 from tests.families import model
 from tests.support import error
 

@@ -2,13 +2,14 @@
 
 from functools import cache
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxplain as jx
+from jaxplain.devices.engine import ByToken, Engine, Work
 from jaxplain.passes.forward import Forward
-from jaxplain.passes.gradient import GradientRules
-from jaxplain.runtime.engine import Engine
+from jaxplain.rule_sets.gradient import GradientRules
 from jaxplain.text.encoding import encoder_for
 from tests.families import FAMILIES, FOLDER, HEADS, PAIRS, TEXTS, explainer, model, on_the_left, tokenizer
 from tests.support import error
@@ -48,10 +49,9 @@ def _everything(params, row, *_):
     keys = (row.width + np.arange(row.width) + (np.arange(row.width) - row.positions)[:, None]) % row.width
     matrices = (forward.attention(layer, row.readout).matrix() for layer in range(params.config.layers))
     attention = [a[:, np.arange(row.width)[:, None], keys].mT for a in matrices]
-    by_token = {"attentions": attention, "hidden_states": [h.T for h in forward.tensors.hidden]}
-    if params.config.reads_every_token:
-        return by_token | {"logits": forward.logits.T}, None
-    return by_token, params(row)
+    by_token = {"attentions": jnp.stack(attention), "hidden_states": jnp.stack(forward.tensors.hidden).mT}
+    logits = ByToken(forward.logits.T) if params.config.reads_every_token else params(row)
+    return {name: ByToken(values) for name, values in by_token.items()} | {"logits": logits}
 
 
 @pytest.mark.parametrize(
@@ -60,12 +60,12 @@ def _everything(params, row, *_):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_packed(family, head):
     texts = [text.tokens for text in encoder_for(tokenizer(family))(TEXTS, PAIRS)]
-    for row, (by_token, logits) in enumerate(Engine(model(family, head)).run(_everything, texts)):
-        size = len(texts[row]["input_ids"])
+    results = Engine(model(family, head)).run(Work(_everything, texts))
+    for row, text in enumerate(texts):
         found = {
-            "logits": by_token["logits"].T if logits is None else logits,
-            "attentions": np.array(by_token["attentions"]).swapaxes(-1, -2)[..., :size],
-            "hidden_states": np.array(by_token["hidden_states"]).swapaxes(-1, -2),
+            "logits": results["logits"][row].T,
+            "attentions": results["attentions"][row].mT[..., : len(text["input_ids"])],
+            "hidden_states": results["hidden_states"][row].mT,
         }
         for name, values in found.items():
             assert error(values, expected(family, head, row, name)) < 1e-4, name

@@ -10,7 +10,7 @@ import huggingface_hub.constants
 import pytest
 
 import jaxplain as jx
-from jaxplain.models import hub
+from jaxplain.checkpoints import hub
 from tests.families import checkpoint
 
 MAIN, OLD = "a" * 40, "b" * 40

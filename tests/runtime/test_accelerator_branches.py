@@ -9,9 +9,9 @@ import pytest
 
 import jaxplain as jx
 from jaxplain.cli import backend
-from jaxplain.methods import calling
-from jaxplain.passes.memory import needed_bytes
-from jaxplain.runtime import hosts
+from jaxplain.devices.memory import needed_bytes
+from jaxplain.jobs import hosts
+from jaxplain.scoring import pure
 from tests.families import checkpoint, explainer, model, sentences, tokenizer
 from tests.support import error
 
@@ -46,7 +46,7 @@ def test_a_pure_function_takes_fewer_steps_at_once_to_fit(pretend, monkeypatch):
 
     pretend()
     roomy = planned()
-    monkeypatch.setattr(calling, "usable_bytes", lambda: roomy / 4)
+    monkeypatch.setattr(pure, "usable_bytes", lambda: roomy / 4)
     assert planned() <= roomy / 4
 
 

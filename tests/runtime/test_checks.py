@@ -55,9 +55,9 @@ def test_randomisation_shows_which_weights_a_method_reads(cascading):
 
 @pytest.mark.hub
 def test_head_statistics_are_the_authors():
+    from jaxplain.devices.engine import Engine
+    from jaxplain.head_masks.counting import HeadCounts
     from jaxplain.records import Parse
-    from jaxplain.runtime.engine import Engine
-    from jaxplain.runtime.head_counts import HeadCounts
     from jaxplain.text.encoding import encoder_for
 
     stored, params = reference("head_statistics"), jx.load_model(MINILM)

@@ -7,7 +7,7 @@ from scipy import stats
 import jaxplain as jx
 from jaxplain.evaluation.statistics import Observations, paired_test, summarise
 from jaxplain.metrics.registry import read_metrics
-from jaxplain.runtime.pipeline import Pipeline
+from jaxplain.passes import logit_cache
 from tests.families import explainer, model, sentences, tokenizer
 
 TEXTS, PAIRS, LABELS = ["good", *sentences(8)], sentences(9, 3, seed=1), np.arange(9) % 3
@@ -65,8 +65,12 @@ def test_presets_explain_the_gold_class_with_hidden_keys_and_no_segments():
 
 
 def test_each_distinct_input_runs_once_and_deleted_tokens_not_at_all(monkeypatch):
-    seen, logits = [], Pipeline.logits
-    monkeypatch.setattr(Pipeline, "logits", lambda self, texts: seen.extend(texts) or logits(self, texts))
+    seen, logits = [], logit_cache.text_logits
+    monkeypatch.setattr(
+        logit_cache,
+        "text_logits",
+        lambda engine, texts, limit: seen.extend(texts) or logits(engine, texts, limit),
+    )
     explainer().evaluate(
         "good film", ["gradsam", "attcat"], ["aopc", "aopc:unit=word", "log_odds:removal=delete"]
     )
@@ -75,9 +79,11 @@ def test_each_distinct_input_runs_once_and_deleted_tokens_not_at_all(monkeypatch
 
 
 def test_the_two_games_share_the_floors_inputs(monkeypatch):
-    seen, logits = [], Pipeline.logits
+    seen, logits = [], logit_cache.text_logits
     monkeypatch.setattr(
-        Pipeline, "logits", lambda self, texts: seen.append(len(texts)) or logits(self, texts)
+        logit_cache,
+        "text_logits",
+        lambda engine, texts, limit: seen.append(len(texts)) or logits(engine, texts, limit),
     )
     text = " ".join(["a good film", "the bad cast", "ann lives in paris"] * 2)
     assert len(explainer().explain(text, "random")[0].tokens) == 22  # so that tenths need no rounding

@@ -9,23 +9,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxplain as jx
+from jaxplain.devices import engine
+from jaxplain.devices.packing import packed
 from jaxplain.files.explanation_json import explanation_from_json
-from jaxplain.runtime import engine, scoring
-from jaxplain.runtime.journal import Journal
-from jaxplain.runtime.packing import packed
+from jaxplain.jobs.journal import Journal
+from jaxplain.scoring import packed as scoring
 from tests.families import explainer, model, sentences, tokenizer
 from tests.support import error
 
 
 @given(st.lists(st.integers(1, 512), min_size=1, max_size=60))
 def test_packing_places_each_text_once(lengths):
-    shelves = packed(lengths, 64)
-    assert sorted(text for shelf in shelves for row in shelf.rows for text in row) == list(
+    buckets = packed(lengths, 64)
+    assert sorted(text for bucket in buckets for row in bucket.rows for text in row) == list(
         range(len(lengths))
     )
     assert all(
         sum(lengths[text] for text in row) <= s.width and len(row) <= s.slots
-        for s in shelves
+        for s in buckets
         for row in s.rows
     )
 
@@ -100,7 +101,9 @@ def test_the_answer_is_the_best_slice_of_the_context(family):
 
 def test_compilations_level_off(monkeypatch):
     traces, explain_row = [], scoring.explain_row
-    monkeypatch.setattr(scoring, "explain_row", lambda *given: traces.append(1) or explain_row(*given))
+    monkeypatch.setattr(
+        scoring, "explain_row", lambda *given, **named: traces.append(1) or explain_row(*given, **named)
+    )
     own, counts, generator = (
         jx.Explainer(model().configured(name="counted"), tokenizer()),
         [],
@@ -116,10 +119,10 @@ def test_compilations_level_off(monkeypatch):
 def test_running_out_of_memory_halves_the_batch(monkeypatch):
     run = engine._run_batches
 
-    def limited(model, rows, *rest, **settings):
-        if rows.segments[0].size > 256:
+    def limited(model, inputs, *rest, **settings):
+        if inputs[0].segments[0].size > 256:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return run(model, rows, *rest, **settings)
+        return run(model, inputs, *rest, **settings)
 
     limited.lower = run.lower
     texts = sentences(80)
@@ -133,9 +136,9 @@ def test_running_out_of_memory_halves_the_batch(monkeypatch):
 
 
 def test_the_batch_follows_from_the_memory_and_the_method(monkeypatch):
-    chosen, run_shelf, texts = [], engine.Engine._run_shelf, sentences(400)
+    chosen, fitting, texts = [], engine.Engine._fitting, sentences(400)
     monkeypatch.setattr(
-        engine.Engine, "_run_shelf", lambda *given: chosen.append(given[-1].rows) or run_shelf(*given)
+        engine.Engine, "_fitting", lambda *given: chosen.append(fitting(*given)) or chosen[-1]
     )
     own = jx.Explainer(model(), tokenizer(), batch_tokens=1024)
     expected = own.explain(texts)
@@ -143,7 +146,7 @@ def test_the_batch_follows_from_the_memory_and_the_method(monkeypatch):
     monkeypatch.setattr(engine, "usable_bytes", lambda: 0.9 * needed)
     results = own.explain(texts)
     own.explain(texts, "random")
-    assert chosen == [16, 8, 16]
+    assert [batch.rows for batch in chosen] == [16, 8, 16]
     assert all(
         error(a.scores["gradsam"], b.scores["gradsam"]) < 1e-4 for a, b in zip(results, expected, strict=True)
     )

@@ -16,10 +16,10 @@ import pytest
 from flax import nnx
 
 import jaxplain as jx
-from jaxplain.methods.registry import read_method
+from jaxplain.jobs.fingerprint import describe, describe_config, digest
 from jaxplain.metrics.registry import all_metrics, read_metrics
 from jaxplain.models.config import Config
-from jaxplain.runtime.fingerprint import describe, describe_config, digest
+from jaxplain.scoring.binding import read_method
 from jaxplain.training.checkpoints import Checkpoints
 from tests.families import checkpoint, explainer, model, tokenizer
 from tests.support import error
@@ -64,9 +64,9 @@ def test_a_built_in_may_be_rewritten_and_gain_options():
     call, measure = read_method("gradsam", {}, config), read_metrics("token_f1", config)["token_f1"]
     later = replace(call, method=replace(call.method, formula=rewritten))
     assert digest(describe(later)) == digest(describe(call))
-    later = replace(measure, metric=replace(measure.metric, formula=rewritten), settings=(("added", 0),))
-    assert digest(describe(later)) == digest(describe(measure))
-    assert digest(describe(replace(later, settings=(("added", 1),)))) != digest(describe(measure))
+    later = make_dataclass("Later", [("added", int, 0)], bases=(type(measure),), frozen=True, kw_only=True)
+    assert digest(describe(later(config))) == digest(describe(measure))
+    assert digest(describe(later(config, added=1))) != digest(describe(measure))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_a_run_of_format_1_resumes_without_work(tmp_path, monkeypatch):
     released = {part: identity[part] for part in ("model", "data", "options")}
     manifest.write_text(json.dumps({"format": 1, "identity": released}))
     chunk.write_text(json.dumps(json.loads(chunk.read_text())["results"]))
-    monkeypatch.setattr("jaxplain.runtime.pipeline.Pipeline.explain", None)
+    monkeypatch.setattr("jaxplain.corpora.pipeline.Pipeline.explain", None)
     (resumed,) = explainer().explain("the film is good", checkpoint=tmp_path, resume=True)
     assert (resumed.scores["gradsam"] == expected[0].scores["gradsam"]).all()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from jaxplain.runtime import engine
+from jaxplain.devices import engine
 from tests.families import explainer, model, sentences, tokenizer
 from tests.support import error
 

@@ -58,7 +58,7 @@ def test_what_cannot_be_followed_is_named(family, settings, message, tmp_path):
 
 
 def test_a_lone_sentencepiece_file_names_its_packages(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxplain.text.tokenizer.find_spec", lambda name: None)
+    monkeypatch.setattr("jaxplain.checkpoints.tokenizer.find_spec", lambda name: None)
     folder = folder_with(tmp_path, "xlm-roberta")
     (folder / "tokenizer.json").rename(folder / "sentencepiece.bpe.model")
     with pytest.raises(jx.JaxplainError, match="pip install sentencepiece protobuf"):

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jaxplain.views import heat
@@ -58,6 +58,7 @@ def test_pieces_spell_the_text_and_hold_each_token_once(spans):
 
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=3))
+@example([5e-324])
 def test_a_few_ticks_enclose_any_values(values):
     ticks = round_ticks(values)
     slack = 1e-6 * (ticks[-1] - ticks[0]) + 1e-12

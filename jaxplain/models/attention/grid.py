@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
+from jaxplain.arrays import ceil_div
 from jaxplain.models.config import Config
 
 
@@ -44,7 +45,3 @@ class Grid:
         x = jnp.moveaxis(pieces, 0, axis)
         x = x.reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
         return jax.lax.slice_in_dim(x, 0, tokens, axis=axis)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

@@ -1,0 +1,63 @@
+"""Code that serves both traced JAX arrays and, with nothing to compile, NumPy arrays on the host."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int, PyTree
+
+from jaxplain.errors import JaxplainError
+
+if TYPE_CHECKING:
+    Array = Any  # the two kinds have no stubs in common
+else:
+    Array = jax.Array | np.ndarray
+
+
+def namespace(*arrays: Any) -> Any:
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def sums_by(groups: Int[Array, " T"], values: Float[Array, " T"]) -> Float[Array, " T"]:
+    """Entry g is the sum of the values in group g. Group -1 is left out."""
+    xp = namespace(groups, values)
+    groups, values = xp.maximum(groups, 0), xp.where(groups >= 0, values, 0)
+    if xp is jnp:
+        return jnp.zeros_like(values).at[groups].add(values)
+    np.add.at(totals := np.zeros_like(values), groups, values)
+    return totals
+
+
+def is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def as_array(name: str, value: Any) -> Any:
+    """A NumPy array, unless `value` is traced."""
+    if is_traced(value):
+        return value
+    try:
+        return jnp.asarray(value) if any(map(is_traced, jax.tree.leaves(value))) else np.asarray(value)
+    except ValueError as error:
+        raise JaxplainError(f"{name} has rows of different lengths. Pad them to one width.") from error
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)
+
+
+def check_untraced(what: str, *values: object) -> None:
+    if any(map(is_traced, jax.tree.leaves(values))):
+        raise JaxplainError(f"{what} runs on the host. Call it outside jit, vmap and grad.")
+
+
+def entry(stacked: PyTree, index: Any) -> PyTree:
+    """Of each array in a pytree, along its first axis."""
+    return jax.tree.map(lambda x: x[index], stacked)
+
+
+def unstacked(stacked: PyTree) -> list[PyTree]:
+    """Every `entry`, as NumPy arrays."""
+    arrays = jax.tree.map(np.asarray, stacked)
+    return [entry(arrays, index) for index in range(len(jax.tree.leaves(arrays)[0]))]

@@ -1,0 +1,94 @@
+"""Reading config.json. Each setting that changes the prediction is followed, or refused by name."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from jaxplain.checkpoints.hub import ADAPTER_FILE, commit_of, corrupt, locate, read_json
+from jaxplain.errors import JaxplainError, check_choice, check_count
+from jaxplain.families import FAMILIES, Json
+from jaxplain.models.arithmetic import ACTIVATIONS
+from jaxplain.models.config import Config
+from jaxplain.tasks.task import all_tasks
+
+BASE_MODEL_KEY = "jaxplain_base_model"
+USUAL_PROBLEM_TYPE = "single_label_classification"
+_MOST_ROWS, _MOST_FEATURES, _MOST_PARTS = 100_000_000, 1_000_000, 10_000
+_COUNTS = {
+    **dict.fromkeys(("vocab_size", "max_position_embeddings", "n_positions"), (1, _MOST_ROWS)),
+    **dict.fromkeys(("hidden_size", "dim", "n_embd", "intermediate_size", "hidden_dim"), (1, _MOST_FEATURES)),
+    **dict.fromkeys(("num_hidden_layers", "n_layers", "n_layer"), (1, _MOST_PARTS)),
+    **dict.fromkeys(("num_attention_heads", "n_heads", "n_head"), (1, _MOST_PARTS)),
+    "n_inner": (0, _MOST_FEATURES),
+    "type_vocab_size": (0, _MOST_ROWS),
+    "pad_token_id": (-_MOST_ROWS, _MOST_ROWS),
+}
+_FRACTIONS = (
+    "layer_norm_eps", "layer_norm_epsilon", "hidden_dropout_prob", "attention_probs_dropout_prob",
+    "classifier_dropout", "dropout", "attention_dropout", "seq_classif_dropout", "resid_pdrop", "attn_pdrop",
+)  # fmt: skip
+_KINDS: dict[str, tuple[type, str]] = {
+    "architectures": (list, "a list"),
+    "id2label": (dict, "an object"),
+    **dict.fromkeys(("model_type", BASE_MODEL_KEY), (str, "a name")),
+    **dict.fromkeys(("scale_attn_weights", "scale_attn_by_inverse_layer_idx"), (int, "true or false")),
+    "tie_word_embeddings": (int, "true or false"),
+}
+
+
+def read_config(name: str | Path, revision: str | None = None) -> tuple[Config, Json]:
+    folder = locate(name, revision)
+    if (folder / ADAPTER_FILE).exists():
+        raise JaxplainError(
+            f"{name} holds a PEFT adapter ({ADAPTER_FILE}), which jaxplain does not apply. Merge it into its "
+            "base with PEFT's merge_and_unload(), and save the result in a folder of its own."
+        )
+    path = folder / "config.json"
+    raw = read_json(path)
+    given = {key: value for key, value in raw.items() if value is not None}
+    _check_values(given, name)
+    # The oldest BERT checkpoints do not name their family.
+    family = given.get("model_type", "bert" if "type_vocab_size" in raw else None)
+    if family not in FAMILIES:
+        raise JaxplainError(f"{name} is of the family {family!r}. Choose a model of: {', '.join(FAMILIES)}.")
+    for option, expected in FAMILIES[family].only.items():
+        if (value := given.get(option, expected)) != expected and (value or expected):
+            raise JaxplainError(
+                f"{name} sets {option}={value!r}, which jaxplain cannot reproduce. Choose a checkpoint without it."
+            )
+    given |= {own: given[alias] for alias, own in FAMILIES[family].aliases.items() if alias in given}
+    try:
+        settings = FAMILIES[family].settings(given)
+    except KeyError as error:
+        raise corrupt(path, f"it has no {error}") from error
+    layout = FAMILIES[family].layout
+    config = Config(
+        family=family,
+        layout=layout,
+        position_offset=given.get("pad_token_id", 1) + 1 if layout.positions_follow_padding else 0,
+        name=str(name),
+        revision=commit_of(name, folder),
+        base_model=raw.get(BASE_MODEL_KEY),
+        checkpoint_config=json.dumps(raw),
+        **settings,
+    )
+    check_choice(f"activation in {name}:", config.activation, ACTIVATIONS)
+    if config.width % config.heads:
+        raise corrupt(path, f"{config.heads} heads do not divide the width {config.width}")
+    if not 0 <= config.position_offset < config.position_rows:
+        raise corrupt(path, "its pad_token_id leaves no positions")
+    return config, raw
+
+
+def _check_values(given: dict[str, Any], name: str | Path) -> None:
+    for key, value in given.items():
+        what = f"{key} in the config.json of {name}"
+        if key in _COUNTS:
+            check_count(what, value, *_COUNTS[key])
+        elif key in _FRACTIONS and not (isinstance(value, int | float) and 0 <= value <= 1):
+            raise JaxplainError(f"{what} must be a number from 0 to 1, not {value!r}.")
+        elif key in _KINDS and not isinstance(value, _KINDS[key][0]):
+            raise JaxplainError(f"{what} must be {_KINDS[key][1]}, not {value!r}.")
+    if given.get("problem_type"):
+        known = [task.problem_type for task in all_tasks().values() if task.problem_type]
+        check_choice(f"problem_type in {name}:", given["problem_type"], known)

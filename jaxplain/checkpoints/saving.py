@@ -1,0 +1,86 @@
+"""From a model to a Hugging Face folder."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from jaxplain.atomic import replacing
+from jaxplain.checkpoints.config_file import BASE_MODEL_KEY, USUAL_PROBLEM_TYPE
+from jaxplain.checkpoints.hub import ADAPTER_FILE
+from jaxplain.checkpoints.parts import block_parts, body_parts, head_parts
+from jaxplain.errors import JaxplainError
+from jaxplain.families import FAMILIES
+from jaxplain.models.heads import CustomHead, LMHead
+from jaxplain.models.transformer import Transformer
+from jaxplain.places import as_place, cannot_write, writing_to
+from jaxplain.tasks.task import all_tasks
+
+
+def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -> None:
+    """Write config.json and model.safetensors, and the tokenizer's files if one is given."""
+    if isinstance(params.head, CustomHead):
+        raise JaxplainError("The Hugging Face layout has no place for a custom head. Save it with Orbax.")
+    config, folder = params.config, as_place(folder)
+    tied = isinstance(params.head, LMHead) and params.head.decoder is None
+    groups: list[Any] = [(vars(params), body_parts(config)), (vars(params.head), head_parts(config, tied))]
+    groups += [(block.parts, block_parts(config, layer)) for layer, block in enumerate(params.blocks)]
+    tensors: dict[str, Any] = {}
+    for modules, parts in groups:
+        for name, part in parts.items():
+            tensors |= part.tensors(modules[name])
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if (folder / ADAPTER_FILE).exists():
+            raise JaxplainError(
+                f"{folder} holds an adapter, which would change this model. Choose another folder."
+            )
+    if tokenizer is not None:
+        _save_tokenizer(tokenizer, folder)
+    try:
+        with replacing(folder / "model.safetensors") as scratch:
+            save_file(tensors, scratch, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise cannot_write(folder, error) from error
+    with replacing(folder / "config.json") as scratch:
+        scratch.write_text(json.dumps(_checkpoint_config(params), indent=2, sort_keys=True) + "\n")
+
+
+def _save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="jaxplain-") as staged, writing_to(staged):
+        tokenizer.save_pretrained(staged)
+        for file in filter(Path.is_file, Path(staged).rglob("*")):
+            place = folder / file.relative_to(staged).as_posix()
+            place.parent.mkdir(exist_ok=True)
+            with replacing(place) as scratch:
+                shutil.copyfile(file, scratch)
+
+
+def _checkpoint_config(params: Transformer) -> dict[str, Any]:
+    config, family = params.config, FAMILIES[params.config.family]
+    outdated = ("id2label", "label2id", "num_labels", "problem_type", "torch_dtype", "_name_or_path")
+    raw = {key: value for key, value in json.loads(config.checkpoint_config).items() if key not in outdated}
+    task = all_tasks()[config.task]
+    raw |= {
+        "model_type": config.family,
+        "architectures": [task.class_name(family)],
+        "dtype": "float64" if config.dtype == "float64" else "float32",
+    }
+    if task.fixed_labels is None:
+        raw["id2label"] = dict(enumerate(config.labels))
+        raw["label2id"] = {label: index for index, label in enumerate(config.labels)}
+    # transformers refuses one logit as a single-label problem, which is also what no word on it means.
+    if task.problem_type and (len(config.labels) > 1 or task.problem_type != USUAL_PROBLEM_TYPE):
+        raw["problem_type"] = task.problem_type
+    if config.base_model:
+        raw[BASE_MODEL_KEY] = config.base_model
+    # This id moves a readout at the last token, so there it must be the one that the model used.
+    has_readout = config.layout.reads_last and not config.reads_every_token
+    pad = config.readout_skips if has_readout else dict(config.special_ids).get("pad")
+    if pad is not None and raw.get("pad_token_id") is None:
+        raw["pad_token_id"] = pad
+    return raw

@@ -1,0 +1,96 @@
+"""Loading a checkpoint's tokenizer."""
+
+import logging
+from importlib.util import find_spec
+from pathlib import Path
+
+from jaxplain.checkpoints.config_file import read_config
+from jaxplain.checkpoints.hub import corrupt, locate, read_json
+from jaxplain.errors import JaxplainError
+from jaxplain.families import FAMILIES
+from jaxplain.models.config import Config
+from jaxplain.text.encoding import Tokenizer, without_offsets
+
+_SENTENCEPIECE = "sentencepiece.bpe.model"
+_VOCABULARIES = (("tokenizer.json",), ("vocab.txt",), ("vocab.json", "merges.txt"), (_SENTENCEPIECE,))
+_REFUSED_SETTINGS = ("auto_map", "fast_tokenizer_files")  # code of its own, and files by library version
+
+
+def _not_about_pytorch(record: logging.LogRecord) -> bool:
+    return "PyTorch was not found" not in record.getMessage()
+
+
+def load_tokenizer(name_or_folder: str | Path, *, revision: str | None = None) -> Tokenizer:
+    """The checkpoint's `transformers` tokenizer, with a `model_max_length` within the model's limit."""
+    config, raw = read_config(name_or_folder, revision)
+    folder = locate(name_or_folder, revision)
+    # Without this check, transformers would make a tokenizer that reads every word as unknown.
+    if not any(all((folder / file).exists() for file in files) for files in _VOCABULARIES):
+        raise JaxplainError(
+            f"{name_or_folder} has no vocabulary (tokenizer.json, vocab.txt, or vocab.json and merges.txt). "
+            "Save the tokenizer's files beside the model."
+        )
+    settings = read_json(path) if (path := folder / "tokenizer_config.json").exists() else {}
+    if refused := [option for option in _REFUSED_SETTINGS if settings.get(option)]:
+        raise JaxplainError(
+            f"The tokenizer of {name_or_folder} sets {refused[0]}, which jaxplain does not follow. "
+            "Load it with transformers, and pass it to Explainer as the tokenizer."
+        )
+    logger = logging.getLogger("transformers")
+    logger.addFilter(_not_about_pytorch)
+    try:
+        from transformers import AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+    except Exception as error:  # damaged files can fail in any way
+        raise _why_not(
+            folder, settings.get("tokenizer_class") or raw.get("tokenizer_class"), error
+        ) from error
+    finally:
+        logger.removeFilter(_not_about_pytorch)
+    tokenizer.model_max_length = default_length(tokenizer, config)
+    tokenizer._model_limit = config.max_length
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def _why_not(folder: Path, class_name: str | None, error: Exception) -> JaxplainError:
+    import transformers
+
+    kind = getattr(transformers, str(class_name), None)
+    if isinstance(kind, type) and not issubclass(kind, transformers.PreTrainedTokenizerFast):
+        return without_offsets(kind)
+    needs_converting = (folder / _SENTENCEPIECE).exists() and not (folder / "tokenizer.json").exists()
+    if needs_converting and not (find_spec("sentencepiece") and find_spec("google.protobuf")):
+        return JaxplainError(
+            f"{folder} has its vocabulary only as {_SENTENCEPIECE}. Run: pip install sentencepiece protobuf"
+        )
+    return corrupt(folder, f"its tokenizer: {error}")
+
+
+def default_length(tokenizer: Tokenizer, config: Config) -> int:
+    """Where `transformers` cuts a text, unless the model cannot take that much."""
+    own = tokenizer.model_max_length
+    return (
+        int(min(own, config.max_length)) if isinstance(own, int | float) and own >= 1 else config.max_length
+    )
+
+
+def check_feeds(tokenizer: Tokenizer, config: Config) -> None:
+    if (
+        FAMILIES[config.family].embeds_token_types_as_words
+        and "token_type_ids" in tokenizer.model_input_names
+    ):
+        raise JaxplainError(
+            f"The tokenizer lists token_type_ids in its model_input_names, and for {config.name} transformers "
+            "would add them to the text as words. Remove that name in tokenizer_config.json."
+        )
+
+
+def special_ids_of(tokenizer: Tokenizer, config: Config) -> tuple[tuple[str, int], ...]:
+    """The model's own, and the tokenizer's for any role that it lacks."""
+    roles = FAMILIES[config.family].special_tokens
+    ids = {role: getattr(tokenizer, f"{name}_token_id", None) for role, (name, _) in roles.items()}
+    known = {role: index for role, index in ids.items() if index is not None} | dict(config.special_ids)
+    return tuple(sorted(known.items()))

@@ -1,0 +1,53 @@
+"""How much work goes into one batch on a device."""
+
+import math
+from typing import NamedTuple
+
+import jax
+
+from jaxplain.models.row import Row
+
+_FEW_TOKENS, _MOST_TOKENS = 1024, 16384
+
+
+class Batching(NamedTuple):
+    rows: int  # on each device
+    at_once: int  # variants of each row
+    recomputes: bool = False  # as with `save_memory`
+
+    @property
+    def is_smallest(self) -> bool:
+        return self.rows == self.at_once == 1
+
+
+def tokens_at_once() -> int:
+    """How many tokens make a step that keeps the device busy: on an accelerator, about 512 for each GB."""
+    if jax.default_backend() == "cpu":
+        return 384
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 16 << 30)
+    return min(1 << round(math.log2(memory / 2**21)), _MOST_TOKENS)
+
+
+def variants_at_once(rows: Row) -> int:
+    return max(1, tokens_at_once() // rows.segments.size)
+
+
+def narrowest_row() -> int:
+    """An accelerator multiplies in tiles of 128, while on a CPU a narrow row saves attention's work."""
+    return 64 if jax.default_backend() == "cpu" else 128
+
+
+def batches_a_call() -> int:
+    """On a CPU, XLA maps fresh working memory for each call. Elsewhere spare batches would only be copied."""
+    return 32 if jax.default_backend() == "cpu" else 1
+
+
+def are_few(tokens: int, batch_tokens: int, devices: int) -> bool:
+    """Whether texts should go a row at a time, so as not to pay for a full batch."""
+    return tokens <= min(batch_tokens // 2, _FEW_TOKENS) * devices
+
+
+def batching(tokens: int, width: int, variants: int, few: bool) -> Batching:
+    """A step that runs several `variants` of a row fills its batch with those, and so wastes no spare rows."""
+    rows = 1 if few else max(1, tokens // (width * variants))
+    return Batching(rows, max(1, tokens // (rows * width)))

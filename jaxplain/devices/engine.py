@@ -1,0 +1,208 @@
+"""Running a function of one row over many texts: packed, on all local devices, in few compiled shapes."""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as Spec
+from jaxtyping import PyTree, Shaped
+
+from jaxplain.arrays import ceil_div, entry
+from jaxplain.devices.batching import (
+    Batching,
+    are_few,
+    batches_a_call,
+    batching,
+    narrowest_row,
+    tokens_at_once,
+)
+from jaxplain.devices.memory import is_out_of_memory, planned_bytes, usable_bytes
+from jaxplain.devices.packing import Bucket, Placement, one_a_row, packed
+from jaxplain.errors import JaxplainError, warn
+from jaxplain.models.layers import Linear
+from jaxplain.models.row import Row, over_rows
+from jaxplain.models.transformer import Transformer
+from jaxplain.text.encoding import Tokens, length
+
+
+class ByToken(NamedTuple):
+    """Marks a step's result as [..., T]. All others are [S, ...]."""
+
+    array: Shaped[Any, "... T"]
+
+
+class Work(NamedTuple):
+    """`step(model, row, values of the row's texts, arguments, variants at once)`, for all texts."""
+
+    step: Callable[[Transformer, Row, PyTree, PyTree, int], PyTree]
+    texts: Sequence[Tokens]
+    values: PyTree = None  # of arrays with an entry for each text
+    arguments: PyTree = None
+    packs: bool = True  # whether texts may share a row
+    variants: int = 1  # how many changed copies of a row the step can run side by side
+
+
+@partial(jax.jit, static_argnames=("step", "mesh", "at_once"))
+def _run_batches(
+    model: Transformer, inputs: PyTree, arguments: PyTree, count: Any, *, step: Any, mesh: Mesh, at_once: int
+) -> PyTree:
+    """The first `count` batches of [batches, rows, ...]. As `count` is traced, one program serves any."""
+
+    @jax.jit
+    def batch(model: Transformer, inputs: PyTree, arguments: PyTree) -> PyTree:
+        def of_row(row: Row, values: PyTree) -> PyTree:
+            return step(model, row.reading_before(model.config.readout_skips), values, arguments, at_once)
+
+        return over_rows(of_row, *inputs)
+
+    def on_one_device(model: Transformer, inputs: PyTree, arguments: PyTree, count: Any) -> PyTree:
+        def run(index: Any, results: PyTree) -> PyTree:
+            new = batch(model, entry(inputs, index), arguments)
+            return jax.tree.map(lambda old, new: old.at[index].set(new), results, new)
+
+        shapes, batches = batch.eval_shape(model, entry(inputs, 0), arguments), len(inputs[0].segments)
+        empty = jax.tree.map(lambda x: jnp.zeros((batches, *x.shape), x.dtype), shapes)
+        return jax.lax.fori_loop(0, count, run, empty)
+
+    shared, split = Spec(), Spec(None, "rows")
+    # Nothing crosses devices. With the check on, JAX would sum some inner gradients over them.
+    specs = shared, split, shared, shared
+    on_all = jax.shard_map(on_one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+    return on_all(model, inputs, arguments, count)
+
+
+class Engine:
+    """A model on the local devices. It packs texts into rows, and sizes batches to the memory."""
+
+    def __init__(self, model: Transformer, batch_tokens: int | None = None) -> None:
+        self.mesh = Mesh(np.array(jax.local_devices()), ("rows",))
+        self.model: Transformer = self.replicated(model)
+        self.batch_tokens = batch_tokens or tokens_at_once()  # for each device
+        self.compile_seconds = 0.0
+        self._recomputes_from = math.inf  # the narrowest row on which the device has run out of memory
+        self._needs: dict[Hashable, float] = {}
+
+    @cached_property
+    def _running(self) -> Transformer:
+        """In bfloat16, with kernels that are rounded and transposed once and not in every call."""
+        if self.model.config.dtype != "bfloat16":
+            return self.model
+        model = nnx.clone(self.model)
+        for _, layer in nnx.iter_modules(model):
+            if isinstance(layer, Linear):
+                kernel = layer.arrays[0].astype(jnp.bfloat16)
+                layer.rounded = kernel, kernel.T
+        return model
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.compile_seconds += time.perf_counter() - start
+
+    def replicated(self, tree: PyTree) -> PyTree:
+        return jax.device_put(tree, NamedSharding(self.mesh, Spec()))
+
+    def run(self, work: Work, on_progress: Callable[[float], None] | None = None) -> PyTree:
+        """The step's results as NumPy arrays, with an entry for each text. `on_progress` hears the share done."""
+        lengths = [length(text) for text in work.texts]
+        work = work._replace(arguments=self.replicated(work.arguments))
+        few = are_few(sum(lengths), self.batch_tokens, self.mesh.size)
+        numbers: list[int] = []
+        parts = []
+        for bucket in packed(lengths, narrowest_row()) if work.packs else one_a_row(lengths):
+            for placement, results in self._run_bucket(work, bucket, few):
+                numbers += placement.numbers.tolist()
+                parts.append(results)
+                if on_progress:
+                    on_progress(len(numbers) / len(lengths))
+        order = np.argsort(numbers)
+        return jax.tree.map(lambda *each: np.concatenate(each)[order], *parts)
+
+    def _run_bucket(self, work: Work, bucket: Bucket, few: bool) -> Iterator[tuple[Placement, PyTree]]:
+        done = 0
+        while done < len(bucket.rows):
+            batch = self._fitting(work, bucket, few)
+            size = batch.rows * self.mesh.size * batches_a_call()
+            parts = [bucket.rows[first : first + size] for first in range(done, len(bucket.rows), size)]
+            calls = (self._start(work, bucket._replace(rows=rows), batch) for rows in parts)
+            try:
+                # The device works on the next call while the host unpacks this one.
+                for (placement, outputs), _ in pairwise(chain[Any](calls, [None])):
+                    yield placement, _unpacked(outputs, placement)
+                    done += size
+            except jax.errors.JaxRuntimeError as error:
+                self._make_room_after(error, batch, bucket.width)
+
+    def _fitting(self, work: Work, bucket: Bucket, few: bool) -> Batching:
+        """The largest batch, up to `batch_tokens`, that this step can run in the device's memory.
+
+        Where even one row does not fit, its backward passes compute each block again.
+        """
+        tokens = self.batch_tokens
+        while True:
+            batch = batching(tokens, bucket.width, work.variants, few)
+            batch = batch._replace(recomputes=bucket.width >= self._recomputes_from)
+            excess = self._compile(work, bucket, batch) / max(usable_bytes(), 1)
+            if excess <= 1:
+                return batch
+            if batch.is_smallest:
+                return batch._replace(recomputes=True)
+            tokens >>= math.ceil(math.log2(excess))
+
+    def _make_room_after(self, error: Exception, batch: Batching, width: int) -> None:
+        if not is_out_of_memory(error):
+            raise error
+        if batch.is_smallest and (batch.recomputes or self.model.config.save_memory):
+            raise JaxplainError(
+                f"The device ran out of memory on one row of {width} tokens, though it kept only each block's "
+                "input. Lower max_length, or use fewer methods."
+            ) from error
+        if batch.is_smallest:
+            self._recomputes_from = width
+            warn(f"The device ran out of memory on one row of {width} tokens. Going on as with save_memory.")
+            return
+        self.batch_tokens = batch.rows * batch.at_once * width // 2
+        warn(f"The device ran out of memory. Going on with {self.batch_tokens} tokens a batch.")
+
+    def _inputs(self, work: Work, part: Bucket, batch: Batching) -> tuple[Placement, tuple[Any, ...]]:
+        """Where each text lies, and the arguments of one call."""
+        size = batch.rows * self.mesh.size
+        placement = Placement(work.texts, part, size * batches_a_call())
+        values = jax.tree.map(placement.by_slot, entry(work.values, placement.numbers))
+        inputs = placement.rows(self.model.config.layout), values
+        inputs = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), inputs)
+        model = self._running.configured(save_memory=True) if batch.recomputes else self._running
+        return placement, (model, inputs, work.arguments, np.int32(ceil_div(len(part.rows), size)))
+
+    def _start(self, work: Work, part: Bucket, batch: Batching) -> Any:
+        placement, inputs = self._inputs(work, part, batch)
+        return placement, _run_batches(*inputs, step=work.step, mesh=self.mesh, at_once=batch.at_once)
+
+    def _compile(self, work: Work, bucket: Bucket, batch: Batching) -> float:
+        """The bytes that a call needs. Compiling here lets it be timed apart from the work."""
+        leaves, structure = jax.tree.flatten((entry(work.values, 0), work.arguments))
+        shapes = bucket.width, bucket.slots, frozenset(work.texts[0]), *(leaf.shape for leaf in leaves)
+        if (key := (work.step, batch, structure, shapes)) not in self._needs:
+            _, inputs = self._inputs(work, bucket._replace(rows=bucket.rows[:1]), batch)
+            with self.compiling():
+                lowered = _run_batches.lower(*inputs, step=work.step, mesh=self.mesh, at_once=batch.at_once)
+                self._needs[key] = planned_bytes(lowered)
+        return self._needs[key]
+
+
+def _unpacked(outputs: PyTree, placement: Placement) -> PyTree:
+    def by_text(x: Any) -> np.ndarray:
+        return placement.from_tokens(x.array) if isinstance(x, ByToken) else placement.from_slots(x)
+
+    outputs = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.device_get(outputs))
+    return jax.tree.map(by_text, outputs, is_leaf=lambda node: isinstance(node, ByToken))

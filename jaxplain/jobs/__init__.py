@@ -1,0 +1,1 @@
+"""Long runs: in chunks, shared among hosts, and resumable."""

@@ -1,0 +1,125 @@
+"""Metrics as the pure functions that users call."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxplain.arrays import as_array, check_untraced, is_traced, unstacked
+from jaxplain.devices.batching import variants_at_once
+from jaxplain.devices.engine import Engine
+from jaxplain.errors import JaxplainError
+from jaxplain.metrics.metric import BoundMetric, MetricInput, Statistics
+from jaxplain.metrics.registry import METRICS, bind_metric
+from jaxplain.models.batch import Batch, is_single, read_batch, token_shape
+from jaxplain.models.config import Config
+from jaxplain.models.row import Row
+from jaxplain.models.running import check_model
+from jaxplain.models.transformer import Transformer
+from jaxplain.options import as_public, keyword_options
+from jaxplain.passes.logit_cache import LogitCache
+from jaxplain.passes.logit_requests import answered_in_trace
+from jaxplain.tasks.labels import class_names
+from jaxplain.tasks.target import TargetLike, is_in_range, split
+from jaxplain.tasks.task import read_target
+
+
+def read_scores(scores: Any, batch: Batch, what: str = "scores") -> Float[Array, "B T"]:
+    scores, shape = as_array(what, scores), token_shape(batch)
+    if scores.shape != shape:
+        raise JaxplainError(f"The {what} have shape {scores.shape}. Give one a token: {shape}.")
+    real = as_array("attention_mask", batch["attention_mask"])
+    if not (is_traced(scores) or is_traced(real) or np.isfinite(scores[real.astype(bool)]).all()):
+        raise JaxplainError(f"Some {what} are not finite, so they have no order. Replace them.")
+    return jnp.where(real, jnp.asarray(scores, jnp.result_type(float)), 0).reshape(-1, shape[-1])
+
+
+def read_labels(labels: Any, count: int, config: Config) -> Array:
+    classes, labels = len(class_names(config)), as_array("labels", labels).reshape(-1)
+    if not jnp.issubdtype(labels.dtype, jnp.integer) or len(labels) != count:
+        raise JaxplainError(
+            f"There are {len(labels)} labels of type {labels.dtype}. Give {count} class indices."
+        )
+    if not is_traced(labels) and (outside := labels[(labels < 0) | (labels >= classes)]).size:
+        raise JaxplainError(f"The label {outside[0]} is out of range. Give 0 to {classes - 1}.")
+    return jnp.asarray(labels)
+
+
+def _input(config: Config, row: Row, fields: dict[str, Any]) -> MetricInput:
+    return MetricInput(config=config, row=row, **fields)
+
+
+@partial(jax.jit, static_argnames="metric")
+def _traced(model: Transformer, rows: Row, fields: dict[str, Any], metric: BoundMetric) -> Statistics:
+    def of_row(row: Row, own: dict[str, Any]) -> Statistics:
+        return answered_in_trace(
+            model, metric.measure(_input(model.config, row, own)), variants_at_once(rows)
+        )
+
+    return jax.vmap(of_row)(rows, fields)
+
+
+def _on_host(model: Transformer, rows: Row, fields: dict[str, Any], metric: BoundMetric) -> Statistics:
+    check_untraced(f"With these options, {metric.name}", model, rows, fields)
+    requests = [metric.measure(_input(model.config, *own)) for own in unstacked((rows, fields))]
+    return jax.tree.map(lambda *each: jnp.stack(each), *LogitCache(Engine(model)).answer_all(requests))
+
+
+def measure_batch(
+    kind: type[BoundMetric],
+    params: Transformer,
+    batch: Batch,
+    scores: Any,
+    options: Mapping[str, Any],
+    target: TargetLike = None,
+    curve: bool = False,
+    reference: Any = None,
+    is_sound: Any = True,
+) -> Array:
+    """For each text or for the batch, the metric or its curve. `reference` has an entry for each text."""
+    config, metric = params.config, bind_metric(kind, options, params.config)
+    if curve and metric.curve() is None:
+        raise JaxplainError(f"With these options {metric.name} has no curve. Leave out curve=True.")
+    if callable(target):
+        raise JaxplainError(f"{metric.name} needs a class as its target, not a function. Give a class index.")
+    if target is None and metric.explained_as.target == "gold":
+        raise JaxplainError("This preset scores the gold class. Pass the gold labels as the target.")
+    rows = read_batch(batch, config)
+    outputs, _ = split(read_target(target, rows, config))
+    fields = {"scores": read_scores(scores, batch), "reference": reference}
+    fields["target"] = outputs and outputs.classes[:, 0, 0]
+    statistics, counted, _ = (_on_host if metric.on_host else _traced)(params, rows, fields, metric)
+
+    # Traced input cannot raise, so what is wrong in it gives NaN.
+    sound = jax.vmap(lambda row, own: row.is_sound & is_in_range(own, row, config)[0])(rows, outputs)
+    sound &= is_sound & jnp.isfinite(fields["scores"]).all(-1)
+    statistics = jnp.where(sound[:, None], statistics, jnp.nan).astype(config.float_type)
+    if not metric.per_text:
+        means = jnp.where((counted | ~sound)[:, None], statistics, 0).sum(0) / jnp.sum(counted)
+        return means if curve else jnp.where(jnp.isnan(means).any(), jnp.nan, metric.summary(means))
+    values = statistics if curve else metric.summary(statistics)[:, None]
+    values = jnp.where((counted & sound)[:, None], values, jnp.nan)
+    values = values if curve else values[:, 0]
+    return values[0] if is_single(batch) else values
+
+
+def published(kind: type[BoundMetric], front: Callable[..., Any]) -> Callable[..., Array]:
+    """Put a metric in the table, and make it public as `front(kind, params, ..., **options)` without `kind`."""
+
+    def pure(params: Transformer, *arguments: Any, **options: Any) -> Any:
+        check_model(params)
+        return front(kind, params, *arguments, **options)
+
+    METRICS[kind.name] = kind
+    signature = inspect.signature(partial(front, kind))
+    if kind.curve is BoundMetric.curve:
+        signature = signature.replace(
+            parameters=[p for p in signature.parameters.values() if p.name != "curve"]
+        )
+    vars(pure)["__signature__"] = signature
+    return as_public(pure, kind.name, kind, keyword_options(kind))

@@ -1,0 +1,117 @@
+"""Answering many texts' requests for logits together, with each distinct input run once."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxplain.devices.engine import Engine, Work
+from jaxplain.models.config import Config
+from jaxplain.models.row import Row
+from jaxplain.models.transformer import Transformer
+from jaxplain.passes.logit_requests import LogitRequests, Request
+from jaxplain.passes.removal import Removal, without
+from jaxplain.text.encoding import Tokens, length, take
+from jaxplain.text.windows import mean_by_text, pieces, windows_of
+
+T = TypeVar("T")
+_INPUTS = ("input_ids", "token_type_ids", "key_mask", "sequence_ids")
+_MOST_WAITING = 1 << 20  # tokens held before they are run, which bounds the host's memory
+
+
+def alone(tokens: Tokens) -> Row:
+    """A text as an unpadded row of NumPy arrays."""
+    size = length(tokens)
+    fields: dict[str, Any] = {"key_mask": np.ones(size), **tokens}
+    fields |= {name: values.astype(bool) for name, values in fields.items() if name.endswith("mask")}
+    # A window's words are numbered as in the whole text, and must be numbered within the row.
+    fields["word_ids"] = np.unique(np.append(-1, tokens["word_ids"]), return_inverse=True)[1][1:] - 1
+    fields |= {"segments": np.zeros(size, np.int32), "positions": np.arange(size, dtype=np.int32)}
+    return Row(readout=np.zeros(1, np.int32), **fields)  # type: ignore[arg-type]
+
+
+class LogitCache:
+    """Runs generators of requests on the host. A text past `max_length` gets the mean over its windows."""
+
+    def __init__(self, engine: Engine, max_length: int | None = None) -> None:
+        self._engine, self._max_length = engine, max_length or engine.model.config.max_length
+        self._known: dict[bytes, np.ndarray] = {}
+        self._waiting: dict[bytes, Tokens] = {}
+        self._waiting_tokens = 0
+
+    def answer_all(self, generators: Sequence[LogitRequests[T]]) -> list[T]:
+        """Advance the generators side by side, and return what each returns."""
+        results: dict[int, T] = {}
+        answers: dict[int, Any] = dict.fromkeys(range(len(generators)))
+        while answers:
+            asked = {}
+            for index, answer in answers.items():
+                try:
+                    asked[index] = self._note(generators[index].send(answer))
+                except StopIteration as finished:
+                    results[index] = finished.value
+            self._run_waiting()
+            answers = {index: np.array([self._known[key] for key in keys]) for index, keys in asked.items()}
+        return [results[index] for index in range(len(generators))]
+
+    def _note(self, request: Request) -> list[bytes]:
+        row, sets, removal = request
+        size = max(1, _MOST_WAITING // row.width)
+        parts = (np.asarray(sets[first : first + size]) for first in range(0, len(sets), size))
+        return [key for removed in parts for key in self._note_part(row, removed, removal)]
+
+    def _note_part(self, row: Row, removed: Bool[np.ndarray, "K T"], removal: Removal) -> list[bytes]:
+        keys = []
+        if removed.any():  # an intact text needs no pad or mask id, which a model may lack
+            row = without(self._engine.model, row, removed, removal)
+        names = [name for name in _INPUTS if getattr(row, name) is not None]
+        tables = np.empty((len(removed), len(names), row.width), np.int32)
+        for column, name in enumerate(names):
+            tables[:, column] = getattr(row, name)
+        for variant, real in enumerate(np.broadcast_to(row.real, removed.shape)):
+            table = tables[variant].compress(real, 1)
+            text, hasher = (
+                dict(zip(names, table, strict=True)),
+                hashlib.blake2b(table.tobytes(), digest_size=16),
+            )
+            if (embeds := row.inputs_embeds) is not None:
+                text["inputs_embeds"] = np.asarray(embeds[variant] if embeds.ndim == 3 else embeds)[real]
+                hasher.update(text["inputs_embeds"].tobytes())
+            keys.append(key := hasher.digest())
+            if key not in self._known and key not in self._waiting:
+                self._waiting[key] = text
+                self._waiting_tokens += table.shape[1]
+            if self._waiting_tokens > _MOST_WAITING:
+                self._run_waiting()
+        return keys
+
+    def _run_waiting(self) -> None:
+        if self._waiting:
+            logits = text_logits(self._engine, list(self._waiting.values()), self._max_length).astype(
+                np.float64
+            )
+            self._known.update(zip(self._waiting, logits, strict=True))
+        self._waiting, self._waiting_tokens = {}, 0
+
+
+def text_logits(engine: Engine, texts: Sequence[Tokens], max_length: int) -> Float[np.ndarray, "texts C"]:
+    if any(length(text) > max_length for text in texts):
+        windows = [windows_of(text, max_length) for text in texts]
+        return mean_by_text(text_logits(engine, pieces(texts, windows), max_length), windows)
+    if not np.concatenate([text["key_mask"] for text in texts]).all():
+        texts = [_visible(text, engine.model.config) for text in texts]
+    return engine.run(Work(_logits_step, texts))
+
+
+def _visible(text: Tokens, config: Config) -> Tokens:
+    """A hidden token affects nothing unless the head reads it, so it is dropped; the rest keep their positions."""
+    kept, places = text["key_mask"].astype(bool), np.arange(length(text))
+    readable = places[text["input_ids"] != config.readout_skips] if "input_ids" in text else places
+    kept[readable[-1] if config.layout.reads_last and readable.size else 0] = True
+    return take(text | {"positions": places}, kept)
+
+
+def _logits_step(model: Transformer, row: Row, *_: Any) -> Float[Array, "S C"]:
+    return model(row)

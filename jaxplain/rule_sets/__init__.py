@@ -1,0 +1,1 @@
+"""What a backward pass sends through each of the model's operations."""

@@ -1,1 +1,0 @@
-"""Packing, devices and streaming."""

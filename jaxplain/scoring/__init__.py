@@ -1,0 +1,1 @@
+"""The one way from a method's name to its scores."""

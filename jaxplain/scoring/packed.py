@@ -1,0 +1,72 @@
+"""Methods on a corpus's tokenised texts, which the engine packs into rows."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import PyTree
+
+from jaxplain.arrays import entry
+from jaxplain.devices.engine import ByToken, Engine, Work
+from jaxplain.devices.packing import one_a_row
+from jaxplain.models.row import Row
+from jaxplain.models.transformer import Transformer
+from jaxplain.passes.logit_cache import alone
+from jaxplain.scoring.binding import BoundMethod
+from jaxplain.scoring.one_row import PassResults, call_padded, explain_row
+from jaxplain.tasks.target import Outputs, Target, split
+from jaxplain.tasks.task import task_of
+from jaxplain.text.encoding import Tokens, length, stack
+
+
+class PackedTexts:
+    """`Texts` that fit the model. Results come back as NumPy arrays."""
+
+    packs = True
+
+    def __init__(
+        self, engine: Engine, tokens: Sequence[Tokens], on_progress: Callable[[float], None] | None = None
+    ) -> None:
+        self.engine, self.model, self.tokens, self.on_progress = engine, engine.model, tokens, on_progress
+
+    def through_passes(self, methods: list[BoundMethod], target: Target) -> PassResults:
+        outputs, function = split(target)
+        packs = all(bound.packs for bound in methods)
+        variants = max((bound.variants for bound in methods), default=1)
+        work = Work(_explain_step, self.tokens, outputs, (function, methods), packs, variants)
+        return self.engine.run(work, self.on_progress)
+
+    def through_batches(self, bound: BoundMethod, target: Target) -> list[np.ndarray]:
+        (outputs, function), config = split(target), self.model.config
+        lengths = [length(text) for text in self.tokens]
+        scores: dict[int, np.ndarray] = {}
+        for bucket in one_a_row(lengths):
+            size = max(1, self.engine.batch_tokens // bucket.width)
+            for first in range(0, len(bucket.rows), size):
+                members = [text for (text,) in bucket.rows[first : first + size]]
+                # Repeats round a batch up to a power of two, which bounds its shapes.
+                filled = np.resize(members, min(size, 1 << (len(members) - 1).bit_length()))
+                batch = stack([self.tokens[text] for text in filled], bucket.width, config.special_id("pad"))
+                own = function or task_of(config).index(entry(outputs, filled))
+                rows = np.asarray(call_padded(bound, self.model, batch, own))
+                scores |= {text: row[..., : lengths[text]] for text, row in zip(members, rows, strict=False)}
+        return [scores[text] for text in sorted(scores)]
+
+    def on_host(self, purpose: str, target: Target) -> tuple[Engine, list[Row]]:
+        return self.engine, [alone(text) for text in self.tokens]
+
+    def clock(self) -> float:
+        """It stands still while the engine compiles."""
+        return time.perf_counter() - self.engine.compile_seconds
+
+
+def _explain_step(model: Transformer, row: Row, outputs: Outputs | None, shared: Any, at_once: int) -> PyTree:
+    function, methods = shared
+    target = outputs.shifted(row.starts) if outputs else function
+    logits, prediction, results = explain_row(model, row, target, methods, at_once, decodes=True)
+    return PassResults(
+        ByToken(logits.T) if model.config.reads_every_token else logits,
+        prediction.shifted(-row.starts),
+        [result._replace(scores=ByToken(result.scores)) for result in results],
+    )

@@ -1,0 +1,129 @@
+"""Methods as the pure functions that users call, on a padded batch."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Concatenate, ParamSpec
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxplain.arrays import check_untraced, unstacked
+from jaxplain.devices.batching import variants_at_once
+from jaxplain.devices.engine import Engine
+from jaxplain.devices.memory import devices_for, planned_bytes, usable_bytes
+from jaxplain.models.batch import Batch, is_single, read_batch
+from jaxplain.models.row import Row, over_rows
+from jaxplain.models.running import check_model
+from jaxplain.models.transformer import Transformer
+from jaxplain.options import as_public
+from jaxplain.scoring.binding import BoundMethod, MethodSpecs, bind, read_methods
+from jaxplain.scoring.diagnostics import Diagnosed
+from jaxplain.scoring.dispatch import score
+from jaxplain.scoring.one_row import PassResults, call_padded, explain_row
+from jaxplain.scoring.registry import METHODS, Method, PassMethod, SearchMethod
+from jaxplain.tasks.target import Outputs, Target, TargetLike, split
+from jaxplain.tasks.task import read_target
+
+PureMethod = Callable[..., Float[Array, "B *layers T"]]
+Facts = ParamSpec("Facts")
+_MOST_BYTES_A_FLOAT = 64  # that passes keep, for each float of a block's width and its feed-forward width
+
+
+class _PaddedBatch:
+    """`Texts` that stay where the user put them, and may be traced."""
+
+    packs, clock = False, staticmethod(time.perf_counter)
+
+    def __init__(self, model: Transformer, batch: Batch, target: TargetLike) -> None:
+        self.model, self.rows = model, read_batch(batch, model.config)
+        self._batch, self._given_target = batch, target
+
+    def through_passes(self, methods: list[BoundMethod], target: Target) -> PassResults:
+        scores = _scores_within_memory(self.model, self.rows, target, methods) if methods else []
+        return PassResults(None, None, [Diagnosed(own) for own in scores])
+
+    def through_batches(self, bound: BoundMethod, target: Target) -> Array:
+        batch = self._batch
+        if is_single(batch):
+            batch = {name: jnp.asarray(value)[None] for name, value in batch.items()}
+        return call_padded(bound, self.model, batch, self._given_target)
+
+    def on_host(self, purpose: str, target: Target) -> tuple[Engine, list[Row]]:
+        check_untraced(purpose, self.model, self.rows, target)
+        return Engine(self.model), unstacked(self.rows)
+
+
+@partial(jax.jit, static_argnames="at_once")
+def _scores(model: Transformer, rows: Row, target: Target, methods: list[BoundMethod], at_once: int) -> Any:
+    outputs, function = split(target)
+
+    def of_row(row: Row, own: Outputs | None) -> list[Array]:
+        found = explain_row(model, row, function or own, methods, at_once, len(rows.segments))
+        return [result.scores for result in found.results]
+
+    return over_rows(of_row, rows, outputs)
+
+
+def _scores_within_memory(model: Transformer, rows: Row, target: Target, methods: list[BoundMethod]) -> Any:
+    """Where the compiler's plan would not fit, fewer variants run at a time; at last, blocks are computed again."""
+    config, at_once = model.config, variants_at_once(rows)
+    usable = usable_bytes() * devices_for(len(rows.segments))
+    floats_a_block = config.width + config.feed_forward_width + config.heads * rows.width / 8
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (model, rows, target, methods))
+    # Under jit, asking the compiler means compiling twice, so it is not asked about what surely fits.
+    while _MOST_BYTES_A_FLOAT * floats_a_block * config.layers * rows.segments.size * at_once > usable:
+        excess = planned_bytes(_scores.lower(*shapes, at_once=at_once)) / max(usable, 1)
+        if excess > 1 and at_once == 1:
+            model = model.configured(save_memory=True)
+        if excess <= 1 or at_once == 1:
+            break
+        at_once = max(1, at_once >> math.ceil(math.log2(excess)))
+    return _scores(model, rows, target, methods, at_once=at_once)
+
+
+def batch_scores(
+    params: Transformer, batch: Batch, target: TargetLike, methods: Mapping[str, BoundMethod]
+) -> dict[str, Array]:
+    texts = _PaddedBatch(params, batch, target)
+    scored = score(texts, methods, read_target(target, texts.rows, params.config))
+    scores = {key: jnp.asarray(result.scores) for key, result in scored.results.items()}
+    return {key: own[0] if is_single(batch) else own for key, own in scores.items()}
+
+
+def attribute(
+    params: Transformer, batch: Batch, methods: MethodSpecs, target: TargetLike = None
+) -> dict[str, Float[Array, "B *layers T"]]:
+    """Several methods at once, sharing their passes.
+
+    `methods` holds strings such as "gradsam:variant=att", or is a dict `{name: (method, options)}`.
+    """
+    check_model(params)
+    return batch_scores(params, batch, target, read_methods(methods, params.config))
+
+
+def _registering(
+    kind: Callable[Concatenate[str, Callable[..., Any], Facts], Method],
+) -> Callable[Facts, Callable[[Callable[..., Any]], PureMethod]]:
+    """A decorator that takes the fields of this `kind` of method as its keywords."""
+
+    def decorator(*given: Facts.args, **facts: Facts.kwargs) -> Callable[[Callable[..., Any]], PureMethod]:
+        return lambda formula: _published(kind(formula.__name__, formula, *given, **facts))
+
+    return decorator
+
+
+def _published(method: Method) -> PureMethod:
+    """Put the method in the table, and make it the public `f(params, batch, target, *, options)`."""
+
+    def pure(params: Transformer, batch: Batch, target: TargetLike = None, **options: Any) -> Array:
+        check_model(params)
+        return batch_scores(params, batch, target, {"": bind(method, options, params.config)})[""]
+
+    METHODS[method.name] = vars(pure)["method"] = method
+    return as_public(pure, method.name, method.formula, method.options)
+
+
+method, search = _registering(PassMethod), _registering(SearchMethod)

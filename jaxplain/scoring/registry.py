@@ -1,0 +1,103 @@
+"""The three kinds of method, and the table of all methods."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import KW_ONLY, dataclass
+from importlib import import_module
+from typing import Any, Literal, final
+
+from jaxplain.errors import JaxplainError
+from jaxplain.options import keyword_options
+
+_EXPLAIN = inspect.Parameter(
+    "explain", inspect.Parameter.KEYWORD_ONLY, default="both", annotation=Literal["start", "end", "both"]
+)
+_MODULES = (
+    "attention",
+    "attention_flow",
+    "alti",
+    "attention_gradients",
+    "hidden_states",
+    "decoded",
+    "relevance",
+    "input_gradients",
+    "perturbations",
+    "decompx",
+    "iterative",
+    "search",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """A formula, and what the manual says of it. Its keyword-only parameters are its options."""
+
+    name: str
+    formula: Callable[..., Any]
+    _: KW_ONLY
+    source: str = "registered"
+    cost: str = "?"  # in forward (F), backward (B) and relevance (R) passes
+    signed: bool | None = None
+    class_specific: bool | None = None
+    caveat: str | None = None  # what to say wherever it is ranked
+    on_host: bool = False  # so it has no gradient
+
+    @property
+    def options(self) -> dict[str, inspect.Parameter]:
+        return keyword_options(self.formula)
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.formula) or "").partition("\n")[0]
+
+
+@final
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PassMethod(Method):
+    """`formula(run)` reads the passes of a `Run`, inside the compiled step."""
+
+    packs: Callable[[Mapping[str, Any]], bool] = lambda options: True  # whether it may share a row
+    reads_position: Callable[[Mapping[str, Any]], bool] = lambda options: True  # or all outputs score alike
+    variants_option: str | None = None  # the option that counts its changed copies of a row
+    known_choices: Collection[str] | None = None  # of a `Layout`, for a formula that writes out the block
+    needs_class: bool = False
+    needs_head_rules: bool = False
+    full_precision: bool = False
+
+    @property
+    def options(self) -> dict[str, inspect.Parameter]:
+        return super().options | {"explain": _EXPLAIN}
+
+
+@final
+class SearchMethod(Method):
+    """`formula(context)` is a generator that requests the logits of changed texts."""
+
+
+@final
+class BatchMethod(Method):
+    """A user's `formula(params, batch, target)`, which is called as it is, on padded batches."""
+
+
+METHODS: dict[str, Method] = {}
+
+
+def all_methods() -> dict[str, Method]:
+    for module in _MODULES:
+        import_module(f"jaxplain.methods.{module}")
+    return dict(METHODS)
+
+
+def register_method(name: str, fn: Callable[..., Any]) -> None:
+    """Let `attribute` and `Explainer` call `fn(params, batch, target, **options)` by name.
+
+    It gets padded [B, T] batches and returns [B, T] scores. Registering a name again replaces it.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
+        raise JaxplainError(f"{name!r} cannot name a method. Use letters, digits, '_', '.' and '-'.")
+    if name in all_methods() and not isinstance(METHODS[name], BatchMethod):
+        raise JaxplainError(f"{name} is a built-in method. Choose another name.")
+    if not callable(fn):
+        raise JaxplainError(f"{fn!r} is not a function. Pass fn(params, batch, target).")
+    METHODS[name] = BatchMethod(name, fn)

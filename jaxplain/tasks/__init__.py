@@ -1,0 +1,1 @@
+"""What a model's logits mean: one file a task."""

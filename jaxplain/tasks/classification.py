@@ -1,0 +1,127 @@
+"""Tasks with one vector of logits for a text: classes that compete, labels that do not, and regression."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from jaxplain.arrays import namespace
+from jaxplain.errors import JaxplainError
+from jaxplain.families import Family
+from jaxplain.models.heads import CustomHead
+from jaxplain.models.row import Row
+from jaxplain.models.running import check_model
+from jaxplain.models.transformer import Transformer
+from jaxplain.records import ExplanationRecord, Item
+from jaxplain.tasks.labels import class_index, named_classes
+from jaxplain.tasks.target import Outputs
+from jaxplain.tasks.task import Logits, Prediction, Task, all_tasks, log_odds_among
+from jaxplain.text.encoding import Encoded, Tokens
+from jaxplain.text.windows import Window
+
+
+class _OfWholeText(Task):
+    """The target is one class. Each has its own sigmoid, unless a subclass says otherwise."""
+
+    architecture = "ForSequenceClassification"
+    index_description = "a class index"
+
+    @classmethod
+    def head_names(cls, family: Family) -> Mapping[str, str]:
+        return family.classifier
+
+    def read_index(self, written: Any) -> int:
+        return class_index(written, self.config.labels)
+
+    def outputs(self, index: Int[Any, "..."]) -> Outputs:
+        return Outputs(index[..., None])
+
+    def index(self, outputs: Outputs) -> Int[Any, "..."]:
+        return outputs.classes[..., 0]
+
+    def predict(self, logits: Logits, row: Row) -> Outputs:
+        return self.outputs(logits.argmax(-1))
+
+    def logit(self, logits: Logits, row: Row, output: Outputs) -> Float[Array, " S"]:
+        return jnp.take_along_axis(logits, output.classes[:, None], -1, mode="clip")[:, 0]
+
+    def log_odds(self, logits: Logits, row: Row, output: Outputs) -> Float[Array, " S"]:
+        if not self._classes_compete:
+            return self.logit(logits, row, output)
+        return log_odds_among(logits, output.classes[:, None] == jnp.arange(logits.shape[-1]), True)
+
+    def log_probabilities(self, logits: Float[Any, "... C"]) -> Float[Any, "... C"]:
+        if self._classes_compete:
+            return super().log_probabilities(logits)
+        return -namespace(logits).logaddexp(0, -logits)
+
+    @property
+    def _classes_compete(self) -> bool:
+        return False
+
+    def record(self, record: ExplanationRecord, text: Encoded, prediction: Prediction, index: Any) -> None:
+        predicted, labels = int(self.index(prediction.outputs)), self.config.labels
+        record.label = labels[predicted]
+        record.probability = float(self.probabilities(prediction.logits)[predicted])
+        if index is not None:
+            record.target, record.target_label = index, labels[index]
+
+    def join_windows(self, text: Tokens, parts: Sequence[Prediction]) -> tuple[Sequence[int], Prediction]:
+        """The logits are the mean over the windows, all of which explain one class."""
+        logits = np.mean([part.logits for part in parts], 0)
+        return range(len(parts)), Prediction(logits, self.outputs(np.int32(logits.argmax())))
+
+    def training_examples(self, item: Item, text: Encoded, windows: list[Window]) -> list[tuple[Window, Any]]:
+        return [] if item.gold is None else [(window, item.gold) for window in windows]
+
+
+class Classification(_OfWholeText):
+    name = "classification"
+    problem_type = "single_label_classification"
+    gold = "labels"
+
+    @property
+    def _classes_compete(self) -> bool:
+        return len(self.config.labels) > 1
+
+
+class MultiLabel(_OfWholeText):
+    name = "multi_label"
+    problem_type = "multi_label_classification"
+
+
+class Regression(_OfWholeText):
+    name = "regression"
+    problem_type = "regression"
+    has_probabilities = False
+
+
+def with_head(
+    params: Transformer,
+    module: nnx.Module,
+    *,
+    label_names: list[str] | None = None,
+    task: str = "classification",
+) -> Transformer:
+    """The model with `module`, a map from the readout vector [D] to logits [C], in place of its head."""
+    check_model(params)
+    if not isinstance(module, nnx.Module) or not callable(module):
+        raise JaxplainError(f"The head is a {type(module).__name__}. Pass a callable flax.nnx.Module.")
+    kinds = {name: kind for name, kind in all_tasks().items() if issubclass(kind, _OfWholeText)}
+    if task not in list(kinds):
+        raise JaxplainError(f"A custom head cannot do {task!r}. Choose one of: {', '.join(kinds)}.")
+    vector = jax.ShapeDtypeStruct((params.config.width,), params.config.float_type)
+    shape = jax.eval_shape(lambda head, x: head(x), module, vector).shape
+    if len(shape) != 1:
+        raise JaxplainError(
+            f"The head maps one vector to shape {shape}. It must give [C], one logit a class."
+        )
+    model = params.configured(
+        **vars(kinds[task].configure(params.config, named_classes(shape[0], label_names)))
+    )
+    model.head = CustomHead(module)
+    return model

@@ -1,0 +1,209 @@
+"""What a task must say about itself, and the table of all tasks."""
+
+import inspect
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxplain.arrays import as_array, is_traced, namespace
+from jaxplain.errors import JaxplainError
+from jaxplain.families import Family
+from jaxplain.models.config import Config
+from jaxplain.models.row import Row
+from jaxplain.records import ExplanationRecord, Item
+from jaxplain.tasks.target import Outputs, Target, TargetLike
+from jaxplain.tasks.target_function import LogitFunction, as_it_is_now
+from jaxplain.text.encoding import Encoded, Tokens
+from jaxplain.text.windows import Window
+
+Objective = Literal["logit", "probability", "loss"]
+Scalar = Objective | Literal["log_odds"]
+Logits = Float[Array, "T_or_S C"]  # of a row: for each token or for each text
+_TASKS: dict[str, type["Task"]] = {}
+
+
+class Prediction(NamedTuple):
+    """For one text, on the host."""
+
+    logits: Float[np.ndarray, "C *N"]
+    outputs: Outputs
+
+
+class Task(ABC):
+    """What a model's logits mean. A subclass with a `name` is a task that checkpoints can have.
+
+    Users write a text's target as an *index*, such as a class or [start, end]. Everything else sees `Outputs`.
+    """
+
+    name: ClassVar[str]
+    architecture: ClassVar[str]  # how the names of its classes in `transformers` end
+    problem_type: ClassVar[str | None] = None  # in config.json
+    fixed_labels: ClassVar[tuple[str, ...] | None] = None  # where the checkpoint does not name its outputs
+    reads_every_token: ClassVar[bool] = False
+    is_pretraining: ClassVar[bool] = False  # its head predicts words, and comes with the base checkpoint
+
+    index_shape: ClassVar[tuple[int, ...]] = ()
+    index_description: ClassVar[str]
+    output_names: ClassVar[tuple[str, ...]] = ()  # by which the option `explain` picks one of several
+    needs_context: ClassVar[bool] = False  # as the second text; the first is then the query
+    has_probabilities: ClassVar[bool] = True
+    gold: ClassVar[Literal["labels", "answers"] | None] = None  # what it is trained and judged on
+    trains_on_long: ClassVar[Literal["cut", "window"]] = "cut"
+    default_metric: ClassVar[str] = "aopc"
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            _TASKS[cls.name] = cls
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @classmethod
+    def configure(cls, config: Config, labels: tuple[str, ...]) -> Config:
+        return replace(config, task=cls.name, labels=labels, reads_every_token=cls.reads_every_token)
+
+    @classmethod
+    @abstractmethod
+    def head_names(cls, family: Family) -> Mapping[str, str]:
+        """Where a checkpoint keeps each part of the head."""
+
+    @classmethod
+    def is_stored(cls, family: Family, architecture: str, tensors: Collection[str]) -> bool:
+        return f"{cls.head_names(family)['output']}.weight" in tensors
+
+    @classmethod
+    def class_name(cls, family: Family) -> str:
+        return family.architecture + cls.architecture
+
+    @abstractmethod
+    def read_index(self, written: Any) -> Any:
+        """One text's target as a user gives it to `Explainer`, which may be by name."""
+
+    @abstractmethod
+    def outputs(self, index: Int[Any, "..."]) -> Outputs: ...
+
+    @abstractmethod
+    def index(self, outputs: Outputs) -> Int[Any, "..."]:
+        """The inverse of `outputs`."""
+
+    @abstractmethod
+    def predict(self, logits: Logits, row: Row) -> Outputs:
+        """The pure functions' default target."""
+
+    def decode(self, logits: Logits, row: Row) -> Outputs:
+        """The prediction that `Explainer` reports, and its default target."""
+        return self.predict(logits, row)
+
+    def function_target(self, function: LogitFunction) -> LogitFunction:
+        return as_it_is_now(function, self.config)
+
+    def readouts(self, row: Row, output: Outputs | None) -> Int[Array, " S"]:
+        """The token of each text whose state gives the output. A rollout starts there."""
+        return row.readout if output is None or output.positions is None else output.positions
+
+    @abstractmethod
+    def logit(self, logits: Logits, row: Row, output: Outputs) -> Float[Array, " S"]: ...
+
+    @abstractmethod
+    def log_odds(self, logits: Logits, row: Row, output: Outputs) -> Float[Array, " S"]:
+        """ln(p / (1 - p)), from which p and its gradient stay accurate when p is nearly 1."""
+
+    def scalar(self, logits: Logits, row: Row, output: Outputs, kind: Scalar) -> Float[Array, " S"]:
+        """What is explained of one output."""
+        if kind == "logit" or not self.has_probabilities:
+            return self.logit(logits, row, output)
+        log_odds = self.log_odds(logits, row, output)
+        if kind == "log_odds":
+            return log_odds
+        log_probability = jax.nn.log_sigmoid(log_odds)
+        return -log_probability if kind == "loss" else jnp.exp(log_probability)
+
+    def log_probabilities(self, logits: Float[Any, "... C"]) -> Float[Any, "... C"]:
+        """Of rivals that lie along the last axis, traced or on the host."""
+        xp = namespace(logits)
+        shifted = logits - logits.max(-1, keepdims=True)
+        return shifted - xp.log(xp.exp(shifted).sum(-1, keepdims=True))
+
+    def probabilities(self, logits: Float[Any, "... C"]) -> Float[Any, "... C"]:
+        """Or the raw outputs of a task that has none."""
+        return namespace(logits).exp(self.log_probabilities(logits)) if self.has_probabilities else logits
+
+    @abstractmethod
+    def record(self, record: ExplanationRecord, text: Encoded, prediction: Prediction, index: Any) -> None:
+        """Write down the prediction, and the explained index, which is None for a function."""
+
+    @abstractmethod
+    def join_windows(self, text: Tokens, parts: Sequence[Prediction]) -> tuple[Sequence[int], Prediction]:
+        """Which windows of a long text are explained, and its prediction. Positions count in the whole text."""
+
+    @abstractmethod
+    def training_examples(self, item: Item, text: Encoded, windows: list[Window]) -> list[tuple[Window, Any]]:
+        """The stretches of a text to train on, each with its gold index."""
+
+
+def log_odds_among(
+    logits: Float[Array, "S C"], chosen: Bool[Array, "S C"], rivals: Bool[Array, "S C"] | bool
+) -> Float[Array, " S"]:
+    others = jnp.where(rivals & ~chosen, logits, -1e4)
+    return jnp.where(chosen, logits, 0).sum(-1) - jax.nn.logsumexp(others, -1)
+
+
+@cache
+def all_tasks() -> Mapping[str, type[Task]]:
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        import_module(f"jaxplain.tasks.{module.name}")
+    return _TASKS
+
+
+def task_of(config: Config) -> Task:
+    """A task that only says how its head is stored can be loaded and saved, but not explained."""
+    if inspect.isabstract(kind := all_tasks()[config.task]):
+        raise JaxplainError(
+            f"{config.name} has no classification or question-answering head, so it has no prediction to "
+            "explain. Choose a fine-tuned checkpoint, or train one with `jaxplain finetune`."
+        )
+    return kind(config)
+
+
+def read_target(target: TargetLike, rows: Row, config: Config) -> Target:
+    """A user's target for a batch with one text a row. It is checked unless it is traced."""
+    task = task_of(config)
+    if target is None:
+        return None
+    if callable(target):
+        return task.function_target(target)
+    index, shape = as_array("target", target), (len(rows.segments), *task.index_shape)
+    if not jnp.issubdtype(index.dtype, jnp.integer) or index.shape not in (task.index_shape, shape):
+        raise JaxplainError(
+            f"The target has type {index.dtype} and shape {index.shape}. "
+            f"Give {task.index_description}, or {shape[0]} of them."
+        )
+    outputs = task.outputs(namespace(index).broadcast_to(index, shape))
+    if not is_traced(index):
+        _check_range(outputs.classes, len(config.labels))
+    if not is_traced(index) and outputs.positions is not None:
+        _check_range(outputs.positions, rows.width)
+        _check_real(outputs.positions, rows)
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.int32)[:, None], outputs)
+
+
+def _check_range(values: np.ndarray, size: int) -> None:
+    if (outside := values[(values < 0) | (values >= size)]).size:
+        raise JaxplainError(f"The target {outside[0]} is out of range. Give 0 to {size - 1}.")
+
+
+def _check_real(positions: Int[np.ndarray, "B K"], rows: Row) -> None:
+    if is_traced(rows.segments):
+        return
+    if (on_padding := (np.take_along_axis(np.asarray(rows.segments), positions, -1) < 0).any(-1)).any():
+        raise JaxplainError(f"The target of text {on_padding.argmax()} lies on padding. Give real tokens.")
