@@ -1,4 +1,7 @@
+import gc
 import os
+import shutil
+import tempfile
 
 import jax
 import pytest
@@ -7,22 +10,29 @@ from hypothesis import settings
 os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_enable_x64", False)
+gc.set_threshold(
+    100_000, 20, 100
+)  # tracing makes many small objects, and collecting took a seventh of the time
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
 
 def pytest_configure(config):
-    """On tiny models compiling is nearly all of the time, so it is cut short.
+    """On tiny models compiling is half of the time, so it is cut short, and shared with commands and kernels.
 
     Real checkpoints get the compiler that users get, since unoptimised code rounds differently.
     """
-    if "hub" in config.option.markexpr.replace("not hub", ""):
+    if config.option.markexpr.startswith("hub") or hasattr(config, "workerinput"):
         return
     flags = ["--xla_backend_optimization_level=0", os.environ.get("XLA_FLAGS", "")]
     if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know
         flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
+    cache = tempfile.mkdtemp(prefix="jaxplain-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(cache))
     os.environ["XLA_FLAGS"] = " ".join(flags).strip()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.15"
 
 
 @pytest.fixture

@@ -4,12 +4,21 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import jaxplain as jx
 
 REFERENCE = Path(__file__).parent / "reference"
 BERT_IDS = {"pad": 0, "unk": 1, "cls": 2, "sep": 3, "mask": 4}
 MINILM = "cross-encoder/ms-marco-MiniLM-L6-v2"
+
+
+def slow(*values, **named):
+    return pytest.param(*values, marks=pytest.mark.slow, **named)
+
+
+def exhaustive(*values, **named):
+    return pytest.param(*values, marks=pytest.mark.exhaustive, **named)
 
 
 def reference(name):

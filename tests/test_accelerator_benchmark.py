@@ -47,6 +47,7 @@ def test_nothing_is_timed_unless_the_scores_agree(run):
     assert list(run("nothing was timed", agreement="fails", a="works")) == ["agreement"]
 
 
+@pytest.mark.slow
 def test_the_benchmark_and_the_command_need_no_install_and_no_readers():
     program = """
 import importlib.metadata, runpy, sys

@@ -15,5 +15,7 @@ def test_tables_are_current_and_links_and_names_exist(path):
 
 
 def test_every_public_name_is_documented():
-    manual = "".join(path.read_text(encoding="utf-8") for path in pages())
+    text = "".join(path.read_text(encoding="utf-8") for path in pages())
+    code = " ".join(re.findall(r"```.*?```|`.*?`", text, re.DOTALL))
+    manual = set(re.findall(r"\w+", code))
     assert [name for name in jx.__all__ if name not in manual] == []

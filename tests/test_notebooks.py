@@ -8,6 +8,7 @@ import pytest
 
 from tests.families import checkpoint, sentences
 
+pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 

@@ -80,6 +80,7 @@ def script(paper, sets, folder, work, output, *more):
     return json.loads((output / f"{paper}.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxplain.JaxplainWarning")
 @pytest.mark.parametrize(
     ("paper", "sets", "steps"),
@@ -89,8 +90,10 @@ def script(paper, sets, folder, work, output, *more):
         ("mask_lrp", ["sst2"], ["sst2", "sst2/ablations"]),
         ("decoded_grad_cam", ["sst2"], ["sst2", "sst2/layers", "sst2/overlap", "sst2/shared"]),
         ("wu_ong", ["sst5", "tweets"], ["sst5", "sst5/seeds", "tweets/words", "sst5+tweets/correlations"]),
-        pytest.param("attcat", ["squad_v1"], ["squad_v1"], marks=pytest.mark.slow),
-        pytest.param("mask_lrp", ["squad_v2"], ["squad_v2/gpt2", "squad_v2/roberta"], marks=pytest.mark.slow),
+        pytest.param("attcat", ["squad_v1"], ["squad_v1"], marks=pytest.mark.exhaustive),
+        pytest.param(
+            "mask_lrp", ["squad_v2"], ["squad_v2/gpt2", "squad_v2/roberta"], marks=pytest.mark.exhaustive
+        ),
     ],
 )
 def test_a_script_writes_its_results_and_tables(paper, sets, steps, folder, work, tmp_path):

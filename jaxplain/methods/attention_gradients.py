@@ -48,7 +48,6 @@ def gradsam(
     f, passes = _GRADSAM_MAPS[variant], [] if variant == "att" else [run.gradients()]
     blocks = run.blocks(*passes, hidden_keys=variant in ("att_grad", "att_grad_r"))
     sums = [(maps.column_sums(f) if axis == "key" else maps.row_sums(f)).sum(0) for maps in blocks]
-    # In this order each block is reduced as it comes. XLA would fuse a sum of sums, and keep all blocks for it.
     return (jnp.stack(sums) / (run.config.heads * run.row.lengths)).mean(0)
 
 

@@ -56,15 +56,6 @@ def _standardised_change(epsilon: float, inputs: tuple[Array], changes: tuple[Ar
     return y, centred(change) - y * (y * change).mean(-1, keepdims=True)
 
 
-@jax.custom_jvp
-def softmax(x: Float[Array, "... T"]) -> Float[Array, "... T"]:
-    """With a derivative that needs only the result, which the methods keep anyway."""
-    return jax.nn.softmax(x)
-
-
-softmax.defjvps(lambda change, y, _: y * (change - (y * change).sum(-1, keepdims=True)))
-
-
 def product(a: Float[Array, "*H m k"], b: Float[Array, "*H k n"], dtype: str) -> Float[Array, "*H m n"]:
     # On a CPU, XLA widens stacks of bfloat16 matrices again, so rounding those would only cost time.
     if dtype != "bfloat16" or (b.ndim > 2 and jax.default_backend() == "cpu"):

@@ -1,5 +1,6 @@
 """One forward pass under a rule set, from which any number of backward passes can start."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,20 +16,15 @@ from jaxplain.rule_sets.gradient import GradientRules, ToAttention
 
 
 class Tensors(NamedTuple):
-    """Values inside the model."""
+    """Values inside the model; or what a backward pass sends to each, which is a gradient or relevance."""
 
     words: Float[Array, "T D"]
     hidden: list[Float[Array, "T D"]]  # L + 1; when pruned, the last is zero away from the readout
     values: list[Float[Array, "H T d"]]  # L
+    attention: Sequence[ToAttention] = ()  # of a backward pass; read through `Forward.attention`
 
 
-class Gradients(NamedTuple):
-    """What a backward pass sends to each of the `Tensors` and to attention: gradients, or relevance."""
-
-    words: Float[Array, "T D"]
-    hidden: list[Float[Array, "T D"]]
-    values: list[Float[Array, "H T d"]]
-    attention: list[ToAttention]  # read through `Forward.attention`
+Gradients = Tensors
 
 
 class Forward:
@@ -60,7 +56,7 @@ class Forward:
             )
             for layer in range(self._layers)
         ]
-        return Gradients(*self._gather(words, at), attention)
+        return self._gather(words, at)._replace(attention=attention)
 
     def attention(
         self,

@@ -58,7 +58,7 @@ def _intermediates(model: Transformer, rows: Row, target: Target, gradients: boo
 
 
 def _of_row(model: Transformer, row: Row, target: Target, gradients: bool) -> Intermediates:
-    def stacked(tensors: Tensors | Gradients, *passes: Gradients) -> tuple[Array, Array]:
+    def stacked(tensors: Tensors, *passes: Gradients) -> tuple[Array, Array]:
         """Attention and hidden states, or with a pass their gradients."""
         layers = range(config.layers)
         maps = (forward.attention(layer, row.readout, passes, hidden_keys=True) for layer in layers)

@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 
 from tests.families import sentences
 
+_CACHE = tempfile.TemporaryDirectory()
 # `pause_after` makes the process hang after that many saves, so that a test can kill it at a known point.
 _PROGRAM = """
 import itertools, os, signal, sys, time
@@ -32,7 +34,7 @@ def start(*arguments, devices=1, pause_after=0, **variables):
     settings = {
         "JAX_PLATFORMS": "cpu",
         "JAX_NUM_CPU_DEVICES": str(devices),
-        "JAX_ENABLE_COMPILATION_CACHE": "false",
+        "XDG_CACHE_HOME": _CACHE.name,
         "PAUSE_AFTER": str(pause_after),
     }
     command = [sys.executable, "-c", _PROGRAM, *map(str, arguments)]

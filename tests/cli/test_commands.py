@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import jaxplain as jx
-from jaxplain.cli import backend
+from jaxplain.cli import backend, explaining
 from jaxplain.cli.app import main
 from tests.cli.running import finish, start, write_corpus
-from tests.families import checkpoint
+from tests.families import checkpoint, explainer
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -110,9 +110,12 @@ def test_a_local_data_set(jaxplain):
     assert len(jx.Explainer(checkpoint()).explain(rows["text"])) == 2
 
 
-def test_pytorch_is_not_left_hidden(jaxplain):
+def test_pytorch_is_hidden_only_while_the_model_loads(jaxplain, monkeypatch):
+    seen, loaded = [], explainer()
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.setattr(explaining, "Explainer", lambda *_, **__: seen.append(sys.modules["torch"]) or loaded)
     jaxplain("explain", "a film")
-    assert sys.modules.get("torch", "absent") is not None
+    assert seen == [None] and "torch" not in sys.modules
 
 
 def test_heads_feed_mask_lrp(jaxplain):
@@ -174,6 +177,7 @@ def test_a_full_disk_leaves_the_old_output(jaxplain, monkeypatch):
     assert Path("out.jsonl").read_text() == "earlier"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "message"),
     [("GatedRepo", "is gated"), ("RepoNotFound", "neither a folder nor"), (None, "Cannot download")],
@@ -210,10 +214,12 @@ def test_help_and_show_import_no_jax():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 
+@pytest.mark.slow
 def test_a_terminal_that_lacks_a_character_gets_an_escape():
     assert "\\u2211" in finish(start("explain", "∑ film", "-m", checkpoint(), PYTHONIOENCODING="cp1252"))[0]
 
 
+@pytest.mark.slow
 def test_methods_are_listed_in_any_encoding():
     assert "gradsam" in finish(start("methods", PYTHONIOENCODING="cp1252"))[0]
 
@@ -225,6 +231,7 @@ def test_the_output_may_be_a_url(jaxplain, tmp_path):
     assert jx.load_results("bucket/out.jsonl")[0].text == "a film"
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_quietly(tmp_path):
     process = start("explain", "-q", "-m", checkpoint(), "-i", write_corpus(tmp_path / "in.tsv", 3000))
     process.stdout.readline()

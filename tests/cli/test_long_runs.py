@@ -13,6 +13,7 @@ from tests.cli.running import finish, start, wait_until_paused, write_corpus
 from tests.families import checkpoint, explainer, sentences
 from tests.support import error
 
+pytestmark = pytest.mark.slow
 METRICS = ["aopc", "hiding_game"]
 
 

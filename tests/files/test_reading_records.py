@@ -177,6 +177,7 @@ def test_workbook_mistakes(tmp_path):
         read_examples(write(path, "text\na\n"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cell", "written"), [("XFD1048576", "1048576"), ("B1048576", "2000000000")])
 def test_a_far_cell_is_refused_by_a_limit(tmp_path, cell, written):
     book = openpyxl.Workbook()

@@ -1,11 +1,14 @@
 """Every registered method, with the options that it needs on a tiny model."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 import jaxplain as jx
 from jaxplain.scoring.registry import all_methods
 from tests.families import FAMILIES, checkpoint
+from tests.support import exhaustive, slow
 
 METHODS = [name for name, method in all_methods().items() if method.source != "registered"]
 TRACEABLE = [name for name in METHODS if not all_methods()[name].on_host]
@@ -33,26 +36,13 @@ def options(name, family="bert", dtype="float32"):
 
 
 def cases():
-    """(family, task, methods): all methods on BERT, and one of each kind elsewhere. The rest is slow."""
-    quick = [(family, "classifier") for family in FAMILIES] + [
-        ("bert", "qa"),
-        ("gpt2", "qa"),
-        ("bert", "one_logit"),
-        ("bert", "regression"),
-        ("bert", "multi_label"),
-    ]
-    for family in FAMILIES:
-        for task in TASKS:
-            rest = [name for name in METHODS if name not in KINDS]
-            groups = {"kinds": KINDS, "first": rest[: len(rest) // 2], "second": rest[len(rest) // 2 :]}
-            for label, names in groups.items():
-                is_quick = (family, task) == ("bert", "classifier") or (
-                    label == "kinds" and (family, task) in quick
-                )
-                yield pytest.param(
-                    family,
-                    task,
-                    names,
-                    id=f"{family}-{task}-{label}",
-                    marks=[] if is_quick else pytest.mark.slow,
-                )
+    """(family, task, methods). Up to `slow`, every method meets every family and every task."""
+    rest = [name for name in METHODS if name not in KINDS]
+    groups = {"kinds": KINDS, "first": rest[: len(rest) // 2], "second": rest[len(rest) // 2 :]}
+    covering = {"bert": "classifier", "gpt2": "qa", "roberta": "regression"}
+    covering |= {"distilbert": "one_logit", "xlm-roberta": "multi_label"}
+    for family, task, (label, names) in product(FAMILIES, TASKS, groups.items()):
+        is_on_an_edge = label == "kinds" and (family == "bert" or task == "classifier")
+        tier = slow if covering[family] == task or is_on_an_edge else exhaustive
+        tier = pytest.param if (family, task, label) == ("bert", "classifier", "kinds") else tier
+        yield tier(family, task, names, id=f"{family}-{task}-{label}")

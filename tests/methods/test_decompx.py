@@ -4,14 +4,14 @@ import pytest
 
 import jaxplain as jx
 from tests.families import PAIRS, TEXTS, model, tokenizer
-from tests.support import error, padded, reference, reference_model
+from tests.support import error, padded, reference, reference_model, slow
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-9), ("float32", 1e-5)])
 @pytest.mark.parametrize(
     ("name", "width"),
     # At 40 positions the tiny model's feed-forward layer is folded, and at its cases' own width it is not.
-    [("tiny_bert", None), ("tiny_bert", 40), pytest.param("minilm", None, marks=pytest.mark.hub)],
+    [("tiny_bert", None), slow("tiny_bert", 40), pytest.param("minilm", None, marks=pytest.mark.hub)],
 )
 def test_reference(name, width, dtype, tolerance):
     cases = reference(f"decompx_{name}")["cases"]
@@ -29,6 +29,7 @@ def test_reference(name, width, dtype, tolerance):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 def test_sums_to_the_answers_logits(family, x64):
     params, batch = model(family, "qa", "float64"), jx.encode(tokenizer(family), TEXTS, PAIRS)

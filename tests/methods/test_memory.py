@@ -15,10 +15,10 @@ from jaxplain.scoring.binding import read_methods
 from jaxplain.scoring.packed import _explain_step
 from tests.families import model, sentences, tokenizer
 from tests.methods.matrix import TRACEABLE, options
-from tests.support import error
+from tests.support import error, exhaustive, slow
 
 SHORT, LONG = 4096, 16384  # long enough that one bit for each pair of tokens would show
-QUICK = ("gradsam", "attcat", "transformer_attribution", "iterative_removal")
+IN_CI = ("gradsam", "attcat", "transformer_attribution", "iterative_removal")
 FIELDS = ("input_ids", "attention_mask", "special_tokens_mask", "word_ids", "sequence_ids")
 
 
@@ -34,21 +34,21 @@ def growth(function, params):
     return planned(function, params, abstract_batch(LONG)) / planned(function, params, abstract_batch(SHORT))
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
-@pytest.mark.parametrize("name", [n if n in QUICK else slow(n) for n in TRACEABLE if n != "decompx"])
+@pytest.mark.parametrize(
+    "name", [(slow if n in IN_CI else exhaustive)(n) for n in TRACEABLE if n != "decompx"]
+)
 def test_pure_functions(name):
     assert growth(partial(getattr(jx, name), **options(name)), model()) <= 5
 
 
-@pytest.mark.parametrize("name", ["gradsam", slow("logits")])
+@pytest.mark.parametrize("name", [slow("gradsam"), exhaustive("logits")])
 def test_gradients(name):
     assert growth(jax.grad(lambda *given: getattr(jx, name)(*given).sum()), model("gpt2")) <= 5
 
 
-@pytest.mark.parametrize("name", ["comprehensiveness", slow("sufficiency"), slow("aopc"), slow("log_odds")])
+@pytest.mark.parametrize(
+    "name", [*map(slow, ["comprehensiveness", "aopc"]), *map(exhaustive, ["sufficiency", "log_odds"])]
+)
 def test_metrics(name):
     assert (
         growth(lambda params, batch: getattr(jx, name)(params, batch, 1.0 * batch["input_ids"]), model()) <= 5
@@ -63,6 +63,7 @@ def test_plausibility(name):
     assert growth(measure, model()) <= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "task"), [("gpt2", "classifier"), ("bert", "qa")])
 def test_packed_rows(family, task):
     runner, params = engine.Engine(model(family, task)), model(family, task)
@@ -84,12 +85,14 @@ def deep_model():
     return params
 
 
+@pytest.mark.slow
 def test_saving_memory_saves_it():
     plain, batch = deep_model(), abstract_batch(LONG)
     saving = plain.configured(save_memory=True)
     assert planned(jx.gradsam, saving, batch) < 0.6 * planned(jx.gradsam, plain, batch)
 
 
+@pytest.mark.slow
 def test_a_pure_function_recomputes_blocks_where_its_plan_would_not_fit(monkeypatch):
     params, batch = deep_model(), abstract_batch(LONG)
     roomy = planned(partial(jx.gradsam), params, batch)
@@ -99,6 +102,7 @@ def test_a_pure_function_recomputes_blocks_where_its_plan_would_not_fit(monkeypa
     assert planned(partial(jx.gradsam), params, batch) < 0.6 * roomy
 
 
+@pytest.mark.slow
 def test_the_explainer_recomputes_blocks_where_one_row_would_not_fit(monkeypatch):
     texts, saving, run_batches = sentences(3), [], engine._run_batches
     expected = jx.Explainer(model(), tokenizer()).explain(texts)

@@ -37,7 +37,7 @@ def logits_of(params, one, ids):
 
 
 def keys_of(one, sample, **settings):
-    return token_keys(jax.tree.map(lambda x: x[0], read_batch(one, None)), None, sample, **settings)
+    return token_keys(jax.tree.map(lambda x: x[0], read_batch(one, model().config)), None, sample, **settings)
 
 
 def embeddings(params, ids):
@@ -65,6 +65,7 @@ def test_cls_attention_pools_words_and_drops_the_query(params):
     assert error(jx.cls_attention(params, one), pooled / pooled.sum()) < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tau", [None, 2])
 def test_decoded_grad_cam(params, tau):
     one, base = text(), model("bert", "lm", "float64")
@@ -87,6 +88,7 @@ def test_a_head_with_another_vocabulary_is_refused():
         jx.decoded_grad_cam(model(), text(), lm_head=jx.load_lm_head(checkpoint("roberta", "lm")))
 
 
+@pytest.mark.slow
 def test_simple_and_smooth_gradients(params):
     one = text()
     x, loss = embeddings(params, one["input_ids"]), lambda logits: -jax.nn.log_softmax(logits)[2]
@@ -116,6 +118,7 @@ def test_integrated_gradients_is_complete_and_gradient_shap_samples_its_path(par
     )
 
 
+@pytest.mark.slow
 def test_the_explainer_reports_a_large_completeness_error():
     rough, fine = "integrated_gradients:steps=1,rule=left", "integrated_gradients:steps=40"
     with pytest.warns(jx.JaxplainWarning, match=f"{rough}: the completeness error"):
@@ -164,6 +167,7 @@ def test_lime_is_a_ridge_regression(params):
     assert error(jx.lime(params, one, 0), fitted.coef_) < 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["roberta", "gpt2", "distilbert"])
 def test_conservation(family, x64):
     params, one = model(family, dtype="float64"), text(family=family)
@@ -179,6 +183,7 @@ def test_random_follows_the_key_and_the_text():
     assert (jx.random(model(), one) != jx.random(model(), other)).all()
 
 
+@pytest.mark.slow
 def test_a_registered_method_sees_padded_batches():
     def last_attention(params, batch, target=None, *, scale=1):
         assert batch["input_ids"].ndim == 2
@@ -214,6 +219,7 @@ def best_by_brute_force(params, one, sign):
     return orders[(sign * areas).argmax()], areas[(sign * areas).argmax()]
 
 
+@pytest.mark.slow
 def test_a_wide_beam_is_brute_force_and_gives_the_exact_limits(params):
     one = text("not xy good film cast")
     (best, upper), (worst, lower) = (best_by_brute_force(params, one, sign) for sign in (1, -1))
@@ -244,6 +250,7 @@ def test_searched_limits_are_the_beams_own(params):
     assert jx.sufficiency(params, one, least, normalize=True, width=2) == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("removal", ["mask", "delete"])
 def test_iterative_removal_is_the_plain_loop(params, removal):
     one, order = text("not good film a cast is the dull"), []
@@ -265,3 +272,14 @@ def test_trying_every_token_in_every_round_is_greedy_search(params):
     one = text("not good film a cast")
     ours = jx.iterative_removal(params, one, base="random", rounds=5, tries=5, checked_rounds=5)
     assert error(ours, jx.beam_search(params, one, width=1, unit="token")) == 0
+
+
+def test_a_search_reads_embeddings_as_it_reads_ids():
+    params, batch = model(), jx.encode(tokenizer(), ["a dull plot", "good"])
+    embeds = np.asarray(params.words.embedding[...])[batch["input_ids"]]
+    without_ids = {name: own for name, own in batch.items() if name != "input_ids"} | {
+        "inputs_embeds": embeds
+    }
+    for removal in ("mask", "delete", "hide"):
+        expected = jx.beam_search(params, batch, removal=removal)
+        assert expected.any() and (jx.beam_search(params, without_ids, removal=removal) == expected).all()

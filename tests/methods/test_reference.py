@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from tests.support import error, padded, reference, reference_model
+from tests.support import error, exhaustive, padded, reference, reference_model, slow
 
 SOURCES = reference("sources")
 CHEFER = ("full_lrp", "partial_lrp", "transformer_attribution", "mask_lrp")
@@ -40,7 +40,7 @@ def left_out(name, dtype, key, case):
     return key.startswith("full_lrp") or (case == "borderline" and key in at_the_jump)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("dtype", ["float64", slow("float32")])
 @pytest.mark.parametrize("name", ["tiny_bert", pytest.param("minilm", marks=pytest.mark.hub)])
 def test_classifiers(name, dtype):
     data, sources = reference(name), SOURCES["classification"] | SOURCES["derived"]
@@ -66,8 +66,8 @@ def test_classifiers(name, dtype):
     assert not failures
 
 
-@pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", ["tiny_bert_qa", "tiny_gpt2_qa"])
+@pytest.mark.parametrize("dtype", ["float64", exhaustive("float32")])
+@pytest.mark.parametrize("name", [slow("tiny_bert_qa"), "tiny_gpt2_qa"])
 def test_question_answering(name, dtype):
     data, sources = reference(name), SOURCES["question_answering"]
     cases = data["cases"]

@@ -14,7 +14,7 @@ import jaxplain as jx
 from jaxplain.scoring.registry import all_methods
 from tests.families import PAIRS, TEXTS, model, on_the_left, tokenizer
 from tests.methods.matrix import TRACEABLE, options
-from tests.support import error
+from tests.support import error, exhaustive, slow
 
 TILE = 7  # divides none of the widths below
 SWEEPING = [
@@ -49,11 +49,10 @@ def all_names():
     return [*TRACEABLE, "attention_flow"]
 
 
-def cases(*quick):
+def cases(*in_ci):
     for family, task in [("bert", "classifier"), ("gpt2", "classifier"), ("bert", "qa"), ("gpt2", "qa")]:
         for group in ("sweeping", "variants", "others"):
-            marks = [] if (family, task, group) in quick else pytest.mark.slow
-            yield pytest.param(family, task, group, marks=marks)
+            yield (slow if (family, task, group) in in_ci else exhaustive)(family, task, group)
 
 
 def assert_same(tiled, dense):
@@ -61,7 +60,12 @@ def assert_same(tiled, dense):
 
 
 @pytest.mark.parametrize(
-    ("family", "task", "group"), list(cases(("bert", "classifier", "variants"), ("gpt2", "qa", "sweeping")))
+    ("family", "task", "group"),
+    list(
+        cases(
+            ("bert", "classifier", "variants"), ("gpt2", "qa", "sweeping"), ("gpt2", "classifier", "others")
+        )
+    ),
 )
 def test_padded_on_either_side_with_hidden_keys(family, task, group, x64):
     right = jx.encode(tokenizer(family), TEXTS, PAIRS, pad_to=30)
@@ -73,7 +77,7 @@ def test_padded_on_either_side_with_hidden_keys(family, task, group, x64):
 
 
 @pytest.mark.filterwarnings("ignore:integrated_gradients")
-@pytest.mark.parametrize("count", [8, pytest.param(1, marks=pytest.mark.slow)], ids=["packed", "alone"])
+@pytest.mark.parametrize("count", [8, exhaustive(1)], ids=["packed", "alone"])
 @pytest.mark.parametrize(("family", "task", "group"), list(cases(("bert", "classifier", "sweeping"))))
 def test_packed_and_alone(family, task, group, count, x64):
     texts, pairs = ([*TEXTS, "a dull cast"] * 2)[:count], ([*PAIRS, "not bad"] * 2)[:count]
@@ -92,16 +96,17 @@ def like(tree):
     return jax.tree.map(lambda leaf: generator.standard_normal(leaf.shape), tree)
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 @pytest.mark.parametrize(
     ("family", "name", "save_memory"),
     [
-        ("gpt2", "gradsam", False),
-        slow("bert", "gradsam", True),
-        *(slow("bert", name, False) for name in (*SWEEPING[1:], "mask_lrp", "integrated_gradients", "alti")),
+        slow("gpt2", "gradsam", False),
+        slow("bert", "transformer_attribution", False),
+        exhaustive("bert", "gradsam", True),
+        *(
+            exhaustive("bert", name, False)
+            for name in (*SWEEPING[1:], "mask_lrp", "integrated_gradients", "alti")
+            if name != "transformer_attribution"
+        ),
     ],
 )
 def test_second_derivatives_match_finite_differences(family, name, save_memory, x64):
@@ -117,7 +122,11 @@ def test_second_derivatives_match_finite_differences(family, name, save_memory, 
 
 
 @pytest.mark.parametrize(
-    "name", ["logits", "gradsam", *map(slow, ["occlusion", "integrated_gradients", "attn_lrp", "mask_lrp"])]
+    "name",
+    [
+        *map(slow, ["logits", "gradsam"]),
+        *map(exhaustive, ["occlusion", "integrated_gradients", "attn_lrp", "mask_lrp"]),
+    ],
 )
 def test_forward_mode(name, x64):
     params, batch = model(dtype="float64"), jx.encode(tokenizer(), TEXTS, PAIRS)
@@ -132,6 +141,12 @@ def test_forward_mode(name, x64):
     assert error(change(params.configured(tile=TILE)), dense) < 1e-9
 
 
+def test_grad_sam_in_tiles_is_that_of_the_whole_matrix():
+    params, batch = model("gpt2"), jx.encode(tokenizer("gpt2"), TEXTS, PAIRS)
+    assert error(jx.gradsam(params.configured(tile=TILE), batch), jx.gradsam(params, batch)) < 1e-5
+
+
+@pytest.mark.slow
 def test_under_vmap_and_shard_map():
     params, batch = model("gpt2"), jx.encode(tokenizer("gpt2"), [*TEXTS, "a"], [*PAIRS, "b"])
     tiled, expected = params.configured(tile=TILE), jx.gradsam(params, batch)
@@ -141,6 +156,7 @@ def test_under_vmap_and_shard_map():
     assert error(jax.jit(sharded)(tiled, batch), expected) < 1e-5
 
 
+@pytest.mark.slow
 def test_float32_gradients_are_finite_where_whole_tiles_are_padding():
     params, batch = model("gpt2").configured(tile=TILE), jx.encode(tokenizer("gpt2"), TEXTS, pad_to=30)
     batch = {name: np.concatenate([rows, on_the_left(batch)[name]]) for name, rows in batch.items()}

@@ -17,16 +17,14 @@ from jaxplain.scoring.registry import all_methods
 from jaxplain.text.encoding import encoder_for
 from tests.families import PAIRS, TEXTS, checkpoint, model, tokenizer
 from tests.methods.matrix import KINDS, TRACEABLE, options
-from tests.support import error
+from tests.support import error, exhaustive, slow
 
 NO_GRADIENT = ("random", "iterative_removal")
 DIFFERENTIATED = [
-    *(("bert", "classifier", name) for name in TRACEABLE),
-    *(
-        pytest.param(*own, name, marks=pytest.mark.slow)
-        for own in [("gpt2", "qa"), ("roberta", "classifier")]
-        for name in KINDS
-    ),
+    ("bert", "classifier", "gradsam"),
+    *(slow("bert", "classifier", name) for name in TRACEABLE if name != "gradsam"),
+    *(slow("gpt2", "qa", name) for name in KINDS),
+    *(exhaustive("roberta", "classifier", name) for name in KINDS),
 ]
 
 
@@ -39,6 +37,7 @@ def like(tree, seed):
     return jax.tree.map(lambda leaf: generator.standard_normal(leaf.shape).astype(leaf.dtype), tree)
 
 
+@pytest.mark.slow
 def test_jit_and_vmap():
     params, batch = model(), dict(tokenizer()(list(TEXTS), padding=True, return_tensors="np"))
     plain = jx.gradsam(params, batch)
@@ -75,6 +74,7 @@ def test_gradients_match_finite_differences(family, task, name, x64):
         assert (slope == 0) == (name in NO_GRADIENT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [TRACEABLE[start::4] for start in range(4)], ids=lambda names: names[0])
 def test_float32_gradients_are_finite_on_padded_and_packed_rows(names):
     params = model()
@@ -96,6 +96,7 @@ def test_float32_gradients_are_finite_on_padded_and_packed_rows(names):
     assert all(np.isfinite(leaf).all() for leaf in gradients) and any(leaf.any() for leaf in gradients)
 
 
+@pytest.mark.slow
 def test_bfloat16_gives_the_weights_their_gradient():
     def gradient(dtype):
         return jax.tree.leaves(
@@ -106,7 +107,7 @@ def test_bfloat16_gives_the_weights_their_gradient():
         assert abs(rounded - exact).max() <= 0.1 * abs(exact).max() + 1e-6
 
 
-@pytest.mark.parametrize("name", TRACEABLE)
+@pytest.mark.parametrize("name", [name if name in KINDS[:2] else slow(name) for name in TRACEABLE])
 def test_lowers_for_accelerators(name, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")  # which the code asks while it is traced
     method = partial(getattr(jx, name), **options(name))
@@ -125,7 +126,7 @@ def test_a_search_refuses_to_be_traced():
         jax.jit(jx.beam_search)(model(), batch_of())
 
 
-@pytest.mark.parametrize("family", ["bert", pytest.param("gpt2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("family", [slow("bert"), exhaustive("gpt2")])
 def test_saving_memory_changes_no_score_or_gradient(family, x64):
     batch, plain = batch_of(family), model(family, dtype="float64")
 
@@ -136,5 +137,9 @@ def test_saving_memory_changes_no_score_or_gradient(family, x64):
         return sum(jnp.square(own).sum() for own in (logits, *scores.values())), scores
 
     saving = jx.load_model(checkpoint(family), "float64", save_memory=True)
-    ours, expected = (jax.tree.leaves(jax.jit(gradient)(params)) for params in (saving, plain))
+    programs = [jax.jit(gradient).lower(params) for params in (saving, plain)]
+    assert programs[0].cost_analysis()["flops"] > 1.1 * programs[1].cost_analysis()["flops"]
+    ours, expected = (
+        jax.tree.leaves(own.compile()(params)) for own, params in zip(programs, (saving, plain), strict=True)
+    )
     assert all(np.allclose(a, b, rtol=1e-6, atol=1e-9) for a, b in zip(ours, expected, strict=True))

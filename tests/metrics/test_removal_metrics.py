@@ -66,6 +66,7 @@ def test_the_authors_values(index, x64):
     assert tau[0] == pytest.approx(stored["kendall_of_argsort"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "pairs", "removal", "unit"),
     [
@@ -92,6 +93,7 @@ def test_aopc_and_log_odds(family, pairs, removal, unit):
         assert ratio == pytest.approx(np.log(p[1:] / p[0]), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_options_of_aopc():
     params, batch, scores, texts = prepared()
     plain = np.asarray(jax.jit(jx.aopc)(params, batch, scores))
@@ -132,6 +134,7 @@ def test_comprehensiveness_and_sufficiency(preset):
         assert own == pytest.approx(np.mean(falls, -1) if words else [np.nan] * 2, abs=1e-5, nan_ok=True)
 
 
+@pytest.mark.slow
 def test_metrics_of_accuracy():
     params, batch, scores, texts = prepared(pairs=PAIRS)
     labels = labels_for(texts)
@@ -209,6 +212,7 @@ def test_precision_at_k():
     assert precision(preset="attcat").tolist() == [2, 0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(set(all_metrics()) - {"token_overlap"}))
 def test_lowers_for_accelerators(name):
     needs, batch = all_metrics()[name].column or name, jx.encode(tokenizer(), TEXTS[2:4], PAIRS[2:4])

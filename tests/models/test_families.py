@@ -12,7 +12,7 @@ from jaxplain.passes.forward import Forward
 from jaxplain.rule_sets.gradient import GradientRules
 from jaxplain.text.encoding import encoder_for
 from tests.families import FAMILIES, FOLDER, HEADS, PAIRS, TEXTS, explainer, model, on_the_left, tokenizer
-from tests.support import error
+from tests.support import error, exhaustive, slow
 
 
 @cache
@@ -25,7 +25,7 @@ def expected(family, head, row, name):
     return stored()[f"{family}/{head}/{row}/{name}"]
 
 
-@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("head", ["classifier", *map(slow, HEADS[1:])])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_padded_on_either_side(family, head):
     right = jx.encode(tokenizer(family), TEXTS, PAIRS, pad_to=24)
@@ -54,9 +54,7 @@ def _everything(params, row, *_):
     return {name: ByToken(values) for name, values in by_token.items()} | {"logits": logits}
 
 
-@pytest.mark.parametrize(
-    "head", ["classifier", "qa", *(pytest.param(h, marks=pytest.mark.slow) for h in HEADS[1:4]), "lm"]
-)
+@pytest.mark.parametrize("head", [*map(slow, ["classifier", "qa", "lm"]), *map(exhaustive, HEADS[1:4])])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_packed(family, head):
     texts = [text.tokens for text in encoder_for(tokenizer(family))(TEXTS, PAIRS)]

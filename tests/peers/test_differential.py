@@ -61,7 +61,7 @@ def update(path, changes):
 
 @pytest.mark.filterwarnings("ignore::jaxplain.errors.JaxplainWarning")
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 16))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(4, 16))]
 )
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_prediction_is_that_of_transformers(family, seed, tmp_path):

@@ -2,12 +2,16 @@ import json
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import jaxplain as jx
+from jaxplain.text.encoding import encoder_for
+from jaxplain.training.examples import Epochs, Examples
 from jaxplain.training.finetuning import _classes_in
-from tests.families import checkpoint, sentences, tokenizer
-from tests.support import error
+from jaxplain.training.step import make_steps, stacked
+from tests.families import checkpoint, model, sentences, tokenizer
+from tests.support import error, slow
 
 QUICK = {"learning_rate": 1e-2, "progress": False}
 
@@ -23,6 +27,7 @@ def accuracy(params, texts, labels):
     return np.mean(np.asarray(jx.logits(params, jx.encode(tokenizer(), texts))).argmax(-1) == labels)
 
 
+@pytest.mark.slow
 def test_learns_and_saves_a_folder_that_knows_its_base(tmp_path):
     held_out = dict(zip(("texts", "labels"), reviews(40, 1), strict=True))
     trained = jx.finetune(
@@ -42,6 +47,31 @@ def test_learns_and_saves_a_folder_that_knows_its_base(tmp_path):
     assert result.label == "yes" and np.isfinite(result.scores["decoded_grad_cam"]).all()
 
 
+@pytest.mark.parametrize(("head", "parts"), [("classifier", 3), slow("qa", 1)])
+def test_a_step_follows_the_gradient_of_the_mean_cross_entropy(head, parts):
+    """By plain descent, since Adam's first step is blind to the gradient's scale."""
+    params = model("bert", head).configured(hidden_dropout=0.0, attention_dropout=0.0, head_dropout=0.0)
+    texts, gold = reviews(9)[0], np.array([[1, 2] if head == "qa" else row % 3 for row in range(9)])
+    examples = Examples([text.tokens for text in encoder_for(tokenizer())(texts, [None] * 9)], gold, None)
+    (batch,) = Epochs(examples, 9, parts, 1, 0, params.config.layout).batches(0)
+
+    def cross_entropy(params):
+        logits = jx.logits(params, jx.encode(tokenizer(), texts))
+        return optax.softmax_cross_entropy_with_integer_labels(logits, gold, axis=1).mean()
+
+    expected, gradient = jax.jit(jax.value_and_grad(cross_entropy))(params)
+    descent, start = optax.sgd(1.0), jax.tree.map(np.array, params)
+    after, _, losses = make_steps(descent, None)(
+        start, descent.init(params), stacked([batch]), jax.random.key(0), 0, 1, None
+    )
+    step, gradient = (
+        np.concatenate([np.ravel(x) for x in jax.tree.leaves(tree)])
+        for tree in (jax.tree.map(np.subtract, params, after), gradient)
+    )
+    assert error(losses[0], expected) < 1e-5 and error(step, gradient) < 1e-4
+
+
+@pytest.mark.slow
 def test_accumulation_changes_nothing():
     whole, in_parts = (
         jx.finetune(checkpoint("bert", "lm"), *reviews(32), epochs=1, accumulate=parts, **QUICK)
@@ -51,7 +81,7 @@ def test_accumulation_changes_nothing():
     assert error(jx.logits(in_parts, batch), jx.logits(whole, batch)) < 1e-3
 
 
-@pytest.mark.parametrize("family", ["bert", pytest.param("gpt2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("family", [slow("bert"), slow("gpt2")])
 def test_an_answer_beyond_the_first_window_is_learnt_and_found(family):
     fillers = zip(sentences(300, 5), sentences(300, 5, seed=1), strict=True)
     contexts = [f"{before} paris {after}" for before, after in fillers]
@@ -69,6 +99,7 @@ def test_an_answer_beyond_the_first_window_is_learnt_and_found(family):
     assert result.scores["gradsam"][result.target[0]] > 0 == result.scores["gradsam"][100]
 
 
+@pytest.mark.slow
 def test_a_planted_shortcut_is_recovered_where_it_overrules_the_review():
     """Checks one method, attn_lrp, on the half of the test texts whose planted word contradicts their own.
 
@@ -94,6 +125,7 @@ def test_the_label_minus_one_is_a_class(labels, warns, recwarn):
     assert any("label -1" in str(warning.message) for warning in recwarn) == warns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["avoid", "rationales"])
 def test_a_penalty_moves_the_attribution(kind):
     texts, labels = reviews(200)
@@ -131,6 +163,7 @@ def test_bad_input(given, message):
         jx.finetune(checkpoint("bert", "lm"), ["a", "the"], **{"labels": [0, 1]} | given)
 
 
+@pytest.mark.slow
 def test_a_users_own_loop_descends_on_a_penalty():
     params = jx.load_model(checkpoint("bert", "lm"), num_labels=2, key=jax.random.key(0))
     batch, penalty = (

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxplain.models.arithmetic import product, softmax
+from jaxplain.models.arithmetic import product
 from jaxplain.models.attention.mask import Mask
 
 
@@ -30,7 +30,6 @@ class Heads:
 
     @property
     def products(self) -> Float[Array, "H n m"]:
-        # To scale the products instead, XLA would keep arrays of their size that hold only the factor.
         return product(self.scale * self.queries, self.keys.mT, self.dtype)
 
     @property
@@ -44,7 +43,9 @@ class Heads:
 
     def weights(self) -> Float[Array, "H n T"]:
         """The attention matrix A, whole."""
-        return softmax(replace(self, mask=self.mask.whole()).scores if self.mask.tiling else self.scores)
+        return jax.nn.softmax(
+            replace(self, mask=self.mask.whole()).scores if self.mask.tiling else self.scores
+        )
 
     def against_values(self, x: Float[Array, "H n d"]) -> Float[Array, "H n m"]:
         """x·Vᵀ."""

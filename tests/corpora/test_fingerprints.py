@@ -83,6 +83,32 @@ def test_fingerprints_stay_as_released_so_that_saved_runs_resume(run, options, t
     }
 
 
+@pytest.mark.parametrize(
+    ("family", "head", "released"),
+    [
+        ("gpt2", "classifier", "c71c6b0eecd2a792474756524c7e6719"),
+        ("gpt2", "qa", "4304d7e6565449b798475bfee8b89a43"),
+        ("roberta", "regression", "e6f32b945e178191db211f87f721f79e"),
+        ("distilbert", "multi_label", "8f1dbd4dbf18a70b1a4759655200051e"),
+    ],
+)
+def test_each_layout_and_task_keeps_its_released_fingerprint(family, head, released, tmp_path):
+    explainer(family, head).explain([""], pairs=["bad"], checkpoint=tmp_path)
+    assert json.loads((tmp_path / "jaxplain-run.json").read_text())["identity"]["model"] == released
+
+
+def test_each_kind_of_metric_keeps_its_released_fingerprint(tmp_path, monkeypatch):
+    metrics = {"a": "aopc:preset=mask_lrp", "b": "token_f1", "c": ("token_overlap", {"corpus": ["a film"]})}
+    metrics |= {"d": "class_confidence", "e": "sufficiency"}
+    monkeypatch.setattr("jaxplain.evaluation.evaluator.Evaluator.observe", lambda *_: [])
+    with pytest.raises(IndexError):  # the manifest is written before the work
+        explainer().evaluate(
+            ["a good film"], "random", metrics, labels=[1], rationales=[[(0, 1)]], checkpoint=tmp_path
+        )
+    identity = json.loads((tmp_path / "jaxplain-run.json").read_text())["identity"]
+    assert identity["options"] == "ef23460c48d73565b559b588dac06539"
+
+
 def test_a_run_of_format_1_resumes_without_work(tmp_path, monkeypatch):
     expected = explainer().explain("the film is good", checkpoint=tmp_path)
     manifest, chunk = tmp_path / "jaxplain-run.json", tmp_path / "chunk-000000000000.json"

@@ -106,6 +106,7 @@ def test_a_url_never_becomes_a_local_folder(place, message):
         jx.save_model(model(), place)
 
 
+@pytest.mark.slow
 def test_training_at_a_url_resumes_and_saves_the_model(bucket, tmp_path, monkeypatch):
     def train(**settings):
         given = sentences(16), [0, 1] * 8

@@ -21,6 +21,7 @@ def pretend(monkeypatch):
     return lambda name="gpu": monkeypatch.setattr(jax, "default_backend", lambda: name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.15)])
 def test_batches_products_and_tiles(dtype, tolerance, pretend):
     texts, methods = sentences(40), ["gradsam", "attcat"]
@@ -35,6 +36,7 @@ def test_batches_products_and_tiles(dtype, tolerance, pretend):
         )
 
 
+@pytest.mark.slow
 def test_a_pure_function_takes_fewer_steps_at_once_to_fit(pretend, monkeypatch):
     params = model()
 

@@ -81,6 +81,7 @@ def test_windows_average_what_each_window_gives():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "gpt2"])
 def test_the_answer_is_the_best_slice_of_the_context(family):
     questions, contexts = sentences(6, 3), [f" Ann  lives, {text}" for text in sentences(6, 5, seed=2)]
@@ -99,6 +100,7 @@ def test_the_answer_is_the_best_slice_of_the_context(family):
         assert error(result.scores[methods[0]], result.scores[methods[1]] + result.scores[methods[2]]) < 1e-5
 
 
+@pytest.mark.slow
 def test_compilations_level_off(monkeypatch):
     traces, explain_row = [], scoring.explain_row
     monkeypatch.setattr(
@@ -116,6 +118,7 @@ def test_compilations_level_off(monkeypatch):
     assert 0 < counts[200] == counts[-1] <= 8
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_halves_the_batch(monkeypatch):
     run = engine._run_batches
 
@@ -135,6 +138,7 @@ def test_running_out_of_memory_halves_the_batch(monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_the_batch_follows_from_the_memory_and_the_method(monkeypatch):
     chosen, fitting, texts = [], engine.Engine._fitting, sentences(400)
     monkeypatch.setattr(

@@ -37,6 +37,7 @@ def test_words_already_in_the_texts_are_refused():
         jx.plant_shortcuts(["A Film, fine"], words=["film", "cue"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cascading", [True, False])
 def test_randomisation_shows_which_weights_a_method_reads(cascading):
     batch, methods = jx.encode(tokenizer(), sentences(12)), ["attcat", "raw_attention:layer=0"]

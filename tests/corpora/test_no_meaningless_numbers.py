@@ -75,6 +75,7 @@ def test_masks_of_heads_and_rationales_hold_only_0_and_1():
     assert np.isnan(jax.jit(jx.mask_lrp)(model(), batch, head_mask=jnp.full((2, 2), 0.5))).all()
 
 
+@pytest.mark.slow
 def test_a_target_function_is_read_as_it_is_at_each_call():
     batch, weights = jx.encode(tokenizer(), "a fine film"), np.zeros(3, np.float32)
     for label in range(2):

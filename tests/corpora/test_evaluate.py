@@ -5,10 +5,14 @@ import pytest
 from scipy import stats
 
 import jaxplain as jx
+from jaxplain.devices.engine import Engine
 from jaxplain.evaluation.statistics import Observations, paired_test, summarise
 from jaxplain.metrics.registry import read_metrics
 from jaxplain.passes import logit_cache
+from jaxplain.scoring.binding import read_methods
+from jaxplain.scoring.sharing import sharing_groups
 from tests.families import explainer, model, sentences, tokenizer
+from tests.support import exhaustive, slow
 
 TEXTS, PAIRS, LABELS = ["good", *sentences(8)], sentences(9, 3, seed=1), np.arange(9) % 3
 METRICS = [
@@ -24,7 +28,7 @@ METRICS = [
 ]
 
 
-@pytest.mark.parametrize("family", ["bert", "gpt2", pytest.param("roberta", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("family", [slow("bert"), slow("gpt2"), exhaustive("roberta")])
 def test_the_same_numbers_as_the_pure_functions(family):
     params, batch = model(family), jx.encode(tokenizer(family), TEXTS, PAIRS)
     labels = np.where(LABELS, np.asarray(jx.logits(params, batch)).argmax(-1), LABELS)
@@ -44,6 +48,7 @@ def test_the_same_numbers_as_the_pure_functions(family):
             assert report.results[method][key]["mean"] == pytest.approx(expected, abs=1e-4), name
 
 
+@pytest.mark.slow
 def test_presets_explain_the_gold_class_with_hidden_keys_and_no_segments():
     batch = jx.encode(tokenizer(), TEXTS, PAIRS)
     changed = batch | {
@@ -187,3 +192,27 @@ def test_intervals_and_the_paired_test_agree_with_scipy():
 def test_bad_input(given, message):
     with pytest.raises(jx.JaxplainError, match=message):
         explainer().evaluate(["good", "bad"], **given)
+
+
+def test_methods_are_grouped_by_the_passes_that_they_ask_for():
+    groups = [
+        ["gradsam", "attcat"],
+        ["fresh_gradient", "simple_gradient"],
+        ["full_lrp", "partial_lrp"],
+        ["full_lrp:alpha=2"],
+        ["occlusion"],
+        ["raw_attention", "random"],
+    ]
+    methods = read_methods([name for group in groups for name in group], model().config)
+    assert sharing_groups(model(), methods) == groups
+
+
+def test_relevance_methods_share_their_pass_in_an_evaluation(monkeypatch):
+    programs, run = [], Engine.run
+    monkeypatch.setattr(
+        Engine, "run", lambda self, work, *rest: programs.append(work.arguments) or run(self, work, *rest)
+    )
+    methods = ["full_lrp", "gradsam", "transformer_attribution"]
+    report = explainer().evaluate("a good film", methods, "auprc", rationales=[[(2, 6)]])
+    assert [[own.method.name for own in group] for _, group in programs] == [methods, ["random"]]
+    assert "full_lrp, gradsam, transformer_attribution share their passes" in " ".join(report.notes)

@@ -1,0 +1,98 @@
+"""A layout's choices are independent, and a task is one class."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxplain as jx
+from jaxplain.families import FAMILIES
+from jaxplain.models.config import Layout
+from jaxplain.tasks.target import Outputs
+from jaxplain.tasks.task import Task, all_tasks
+from tests.families import TEXTS, checkpoint, model, on_the_left, tokenizer
+from tests.support import error, slow
+
+
+def test_only_the_tables_name_a_family_or_a_task():
+    package = Path(jx.__file__).parent
+    names = "|".join(map(re.escape, [*FAMILIES, *all_tasks()]))
+    asks = re.compile(
+        rf"""(?:[=!]=|\bin) \(?"(?:{names})"|"(?:{names})" (?:[=!]=|in\b)|\.(?:task|family) (?:[=!]=|in\b)"""
+    )
+    assert asks.search('if config.task == "regression":') and asks.search('"roberta" in family')
+    assert [
+        path.name for path in package.rglob("*.py") if asks.search(path.read_text(encoding="utf-8"))
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("causal", "pre_norm", "reads_last"),
+    [slow(*choices) for choices in product([False, True], repeat=3) if len(set(choices)) > 1],
+)
+def test_any_choice_goes_with_any_other(causal, pre_norm, reads_last, monkeypatch, x64):
+    """DecompX writes the block out for itself, so its sum is a second computation of the logit."""
+    layout = Layout(causal=causal, pre_norm=pre_norm, reads_last=reads_last)
+    monkeypatch.setitem(FAMILIES, "bert", replace(FAMILIES["bert"], layout=layout))
+    params, batch = jx.load_model(checkpoint(), "float64"), on_the_left(jx.encode(tokenizer(), TEXTS))
+    logits = np.asarray(jx.logits(params, batch))
+    assert error(logits, jx.logits(model(dtype="float64"), batch)) > 1e-3
+    assert error(jx.decompx(params, batch, 1).sum(-1), logits[:, 1]) < 1e-7
+    packed = jx.Explainer(params, tokenizer()).explain(TEXTS, "random")
+    assert (
+        error([own.probability for own in packed], (np.exp(logits).T / np.exp(logits).sum(-1)).max(0)) < 1e-9
+    )
+
+
+@pytest.mark.parametrize("name", ["alti", "decompx"])
+def test_a_method_that_writes_out_the_block_refuses_a_choice_that_it_does_not_know(name):
+    @dataclass(frozen=True, kw_only=True)
+    class Later(Layout):
+        spiral: bool = True
+
+    with pytest.raises(jx.JaxplainError, match=f"{name} is not defined for a model with spiral"):
+        getattr(jx, name)(model().configured(layout=Later()), jx.encode(tokenizer(), TEXTS))
+
+
+@pytest.fixture
+def ends(monkeypatch):
+    """A task from outside the library: the start logit of one token, by default the likeliest end."""
+    monkeypatch.setitem(all_tasks(), "ends", None)
+
+    class Ends(Task):
+        name, architecture, reads_every_token = "ends", "ForEnds", True
+        fixed_labels, index_description = ("start", "end"), "a position"
+        head_names = classmethod(lambda cls, family: {"output": "qa_outputs"})
+        read_index = staticmethod(int)
+        log_odds = join_windows = training_examples = None
+
+        def outputs(self, index):
+            return Outputs(0 * index[..., None], index[..., None])
+
+        def index(self, outputs):
+            return outputs.positions[..., 0]
+
+        def predict(self, logits, row):
+            return self.outputs(jnp.where(row.membership, logits[:, 1], -jnp.inf).argmax(-1))
+
+        def logit(self, logits, row, output):
+            return logits[output.positions, output.classes]
+
+        def record(self, record, text, prediction, index):
+            record.target = index
+
+    return jx.load_model(checkpoint("bert", "qa"), task="ends")
+
+
+def test_a_new_task_needs_nothing_but_its_class(ends):
+    batch = jx.encode(tokenizer(), TEXTS)
+    likeliest_ends = np.asarray(jx.logits(ends, batch))[..., 1].argmax(-1)
+    expected = jx.gradsam(model("bert", "qa"), batch, np.stack([likeliest_ends] * 2, -1), explain="start")
+    for result, end, row in zip(
+        jx.Explainer(ends, tokenizer()).explain(TEXTS), likeliest_ends, np.asarray(expected), strict=True
+    ):
+        assert result.target == end and error(result.scores["gradsam"], row[: len(result.tokens)]) < 1e-5
