@@ -54,7 +54,7 @@ def scale():
 
 
 class Peak:
-    """JAX's own rate on a 1024 × 768 × 3072 product, or a taller one. BoundMethod it as one of the interleaved jobs."""
+    """JAX's own rate on a 1024 × 768 × 3072 product, or a taller one. Call it as one of the interleaved jobs."""
 
     def __init__(self, dtype):
         self._rows, self._times = 1024 * scale() ** 2, []

@@ -49,7 +49,7 @@ def load_model(
     check_choice("dtype", dtype, get_args(Precision))
     if dtype == "float64" and not jax.config.read("jax_enable_x64"):
         raise JaxplainError(
-            "dtype 'float64' needs 64-bit JAX. BoundMethod jax.config.update('jax_enable_x64', True)."
+            "dtype 'float64' needs 64-bit JAX. Call jax.config.update('jax_enable_x64', True)."
         )
     if dtype == "float64" and jax.default_backend() == "tpu":
         raise JaxplainError("A TPU has no 64-bit floats. Use float32, or a CPU or GPU.")

@@ -27,7 +27,7 @@ class Hosts:
     def __init__(self, distributed: bool) -> None:
         if distributed and not jax.distributed.is_initialized():
             raise JaxplainError(
-                "distributed=True needs JAX's runtime. BoundMethod jax.distributed.initialize() first."
+                "distributed=True needs JAX's runtime. Call jax.distributed.initialize() first."
             )
         self.count = jax.process_count() if distributed else 1
         self.index = jax.process_index() if distributed else 0

@@ -43,7 +43,7 @@ def _read_metric(spec: Any, options: Mapping[str, Any], config: Config) -> Bound
     name, typed = parse_spec(str(getattr(spec, "__name__", spec)))
     if name in ("vocabulary_scores", "seed_robustness", "cross_dataset_correlation"):
         raise JaxplainError(
-            f"{name} works on word lists and ranks no methods. BoundMethod jaxplain.{name} in Python."
+            f"{name} works on word lists and ranks no methods. Call jaxplain.{name} in Python."
         )
     check_choice("metric", name, all_metrics())
     written = checked(name, keyword_options(METRICS[name]), typed, typed=True)

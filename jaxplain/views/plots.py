@@ -23,9 +23,7 @@ _INCHES_PER_TOKEN = 0.26
 def plot_curves(report: ReportRecord, metric: str | None = None) -> "Figure":
     """Each method's perturbation curve, in one panel for `metric` or for every metric that has curves."""
     if not isinstance(report, ReportRecord):
-        raise JaxplainError(
-            f"plot_curves needs a report, not a {type(report).__name__}. BoundMethod evaluate()."
-        )
+        raise JaxplainError(f"plot_curves needs a report, not a {type(report).__name__}. Call evaluate().")
     panels = {curves.metric: curves for curves in describe_report(report).curves}
     if not panels:
         raise JaxplainError(
