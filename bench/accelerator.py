@@ -20,6 +20,7 @@ JOBS = {
     "sentences_bfloat16": ["sentences", "--dtype", "bfloat16"],
     "long_bert_bfloat16": ["long_bert", "--dtype", "bfloat16"],
     "long_gpt2_bfloat16": ["long_gpt2", "--dtype", "bfloat16"],
+    "long_modernbert_bfloat16": ["long_modernbert", "--dtype", "bfloat16"],
     "reviews_bfloat16": ["reviews", "--dtype", "bfloat16"],
     "sentences_float32": ["sentences", "--dtype", "float32"],
     "long_bert_float32": ["long_bert", "--dtype", "float32"],

@@ -18,6 +18,7 @@ class Setup:
     texts: int | None  # in place of each job's own number
     peers: bool
     compiles: bool  # whether the peers try torch.compile
+    max_length: int | None = None  # in place of the model's
 
     def sentences(self, count):
         count = self.texts or count
@@ -39,13 +40,15 @@ class Setup:
         return [" ".join(words[first : first + tokens]) for first in range(0, count * tokens, tokens)]
 
     def explainer(self, dtype="float32", **settings):
-        return jx.Explainer(self.model, dtype=dtype, progress=False, **settings)
+        return jx.Explainer(
+            self.model, dtype=dtype, progress=False, **{"max_length": self.max_length} | settings
+        )
 
     def peer(self, dtype="float32", trial=None, sizes=None, may_compile=False, **settings):
         """With a `trial`, in the settings that do it fastest."""
         from bench.peers import Peer
 
-        peer = Peer(self.model, dtype, **settings)
+        peer = Peer(self.model, dtype, **{"max_length": self.max_length} | settings)
 
         def time_at(size):
             peer.batch_size = size

@@ -1,4 +1,4 @@
-"""Texts of thousands of tokens. No checkpoint of these families takes them, so the weights are random."""
+"""Texts of thousands of tokens. No checkpoint of BERT or GPT-2 takes them, so their weights are random."""
 
 import json
 import resource
@@ -16,12 +16,13 @@ import numpy as np
 import jaxplain as jx
 from bench.common import in_new_process, scale, seconds, with_peak
 from bench.contestants import scores_by
-from bench.synthetic import write_random_bert, write_random_gpt2
+from bench.synthetic import write_random_bert, write_random_gpt2, write_random_modernbert
 from bench.throughput import gradsam_against_pytorch
 from bench.whole_runs import COMMAND, whole_process
 from jaxplain.checkpoints.config_file import read_config
 from jaxplain.devices.memory import total_bytes
 
+MODERNBERT = "answerdotai/ModernBERT-base"
 LENGTHS = (512, 1024, 2048, 4096, 8192)
 _LONG_RUN_SECONDS = 5  # past this, one run less its compiling is the time
 
@@ -50,6 +51,24 @@ def long_bert(setup):
 
 def long_gpt2(setup):
     return _four_blocks(write_random_gpt2, setup)
+
+
+@contextmanager
+def _with_modernbert(setup):
+    """With data, ModernBERT-base under a fresh head. Without, random weights of its size."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if setup.data:
+            jx.save_model(jx.load_model(MODERNBERT, num_labels=2), scratch, jx.load_tokenizer(MODERNBERT))
+        else:
+            write_random_modernbert(Path(scratch))
+        yield replace(setup, model=scratch)
+
+
+def long_modernbert(setup):
+    texts = setup.documents(setup.texts or scale(), 2048)
+    with _with_modernbert(setup) as own:
+        own = replace(own, max_length=2048)
+        return {dtype: gradsam_against_pytorch(own, texts, dtype, {1, scale()}) for dtype in setup.dtypes}
 
 
 def _one_length(setup, contestant, tokens):
@@ -88,15 +107,25 @@ def lengths(setup):
     return result
 
 
-def long_command(setup):
-    """The whole command, with Grad-SAM and AttCAT on the longest text."""
-    with _with_positions(setup, write_random_bert, LENGTHS[-1]) as own:
-        source, output = Path(own.model) / "text.jsonl", Path(own.model) / "scores.jsonl"
-        source.write_text(json.dumps({"text": setup.documents(1, LENGTHS[-1])[0]}) + "\n")
-        flags = "--input", source, "--output", output, "--model", own.model, "--save-memory", "--quiet"
-        methods = "--method", "gradsam", "--method", "attcat"
-        spent, peak = whole_process(own.model, *COMMAND, "explain", *flags, *methods)
-        (result,) = jx.load_results(output)
+def _command_on_longest(setup, *methods):
+    source, output = Path(setup.model) / "text.jsonl", Path(setup.model) / "scores.jsonl"
+    source.write_text(json.dumps({"text": setup.documents(1, LENGTHS[-1])[0]}) + "\n")
+    flags = "--input", source, "--output", output, "--model", setup.model, "--save-memory", "--quiet"
+    spent, peak = whole_process(
+        setup.model, *COMMAND, "explain", *flags, *(f"--method={own}" for own in methods)
+    )
+    (result,) = jx.load_results(output)
     if not all(np.isfinite(scores).all() and scores.any() for scores in result.scores.values()):
         raise SystemExit("The command gave no usable scores.")
     return {"tokens": len(result.tokens), "seconds": spent, "peak_gigabytes": peak}
+
+
+def long_command(setup):
+    """The whole command, with Grad-SAM and AttCAT on the longest text."""
+    with _with_positions(setup, write_random_bert, LENGTHS[-1]) as own:
+        return _command_on_longest(own, "gradsam", "attcat")
+
+
+def modernbert_command(setup):
+    with _with_modernbert(setup) as own:
+        return _command_on_longest(own, "gradsam")

@@ -5,14 +5,17 @@ from collections import defaultdict
 import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers.models.modernbert.modeling_modernbert import apply_rotary_pos_emb
 
 # XLA does the same. Without it, the tiny gradients of a confident model slow PyTorch down on a CPU.
 torch.set_flush_denormal(True)
 
 
-def _attend(parts, heads, visible, probe):
+def _attend(parts, heads, visible, probe, rotation=None):
     """A compiled graph gives gradients only to its inputs, so attention gets a probe. Without one it is fused."""
     query, key, value = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts)
+    if rotation:
+        query, key = apply_rotary_pos_emb(query, key, *rotation)
     if probe is None:
         attention, context = (
             None,
@@ -42,6 +45,16 @@ def _gpt2_block(layer, x, visible, probe):
     return x + layer.mlp(layer.ln_2(x)), attention
 
 
+def _modernbert_block(layer, x, visible, probe, rotation):
+    parts = layer.attn.Wqkv(layer.attn_norm(x)).chunk(3, -1)
+    context, attention = _attend(parts, layer.config.num_attention_heads, visible, probe, rotation)
+    x = x + layer.attn.Wo(context)
+    return x + layer.mlp(layer.mlp_norm(x)), attention
+
+
+_BLOCKS = {"gpt2": _gpt2_block, "modernbert": _modernbert_block}
+
+
 class Peer:
     """Tuned: sorted batches, frozen weights, fused attention where none is read, and perhaps `torch.compile`."""
 
@@ -56,9 +69,23 @@ class Peer:
         self._is_decoder = self.model.config.model_type == "gpt2"
         self._max_length = max_length or self.model.config.max_position_embeddings
         self.compiled = False
-        self._block = torch.compile(_gpt2_block if self._is_decoder else _bert_block, dynamic=True)
+        self._block = torch.compile(_BLOCKS.get(self.model.config.model_type, _bert_block), dynamic=True)
+
+    def _through_modernbert(self, ids, mask, probes):
+        body, places, attentions = self.model.base_model, torch.arange(ids.shape[1], device=self.device), []
+        x, everywhere = body.embeddings(ids).requires_grad_(probes[0] is not None), mask.bool()[:, None, None]
+        nearby = (abs(places - places[:, None]) <= body.config.sliding_window) & (everywhere | ~everywhere.mT)
+        for layer, probe in zip(body.layers, probes, strict=True):
+            visible = everywhere if layer.attention_type == "full_attention" else nearby
+            rotation = body.rotary_emb(x, places[None], layer.attention_type)
+            x, attention = self._block(layer, x, visible, probe, rotation)
+            attentions.append(attention)
+        pooled = (body.final_norm(x) * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return self.model.classifier(self.model.head(pooled)), attentions
 
     def _through_compiled_blocks(self, ids, mask, probes):
+        if self.model.config.model_type == "modernbert":
+            return self._through_modernbert(ids, mask, probes)
         body, visible, attentions = self.model.base_model, mask.bool()[:, None, None], []
         if self._is_decoder:
             places = torch.arange(ids.shape[1], device=self.device)

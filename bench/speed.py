@@ -13,7 +13,8 @@ from pathlib import Path
 from bench.agreement import agreement
 from bench.common import DEFAULT_MODEL, machine, record
 from bench.contestants import Setup
-from bench.long_texts import lengths, long_bert, long_command, long_gpt2
+from bench.large_models import billion, eight_billion
+from bench.long_texts import lengths, long_bert, long_command, long_gpt2, long_modernbert, modernbert_command
 from bench.synthetic import write_random_bert
 from bench.throughput import (
     decompx,
@@ -31,7 +32,8 @@ from bench.whole_runs import command_line, host, mixed_calls, one_sentence, scal
 JOBS = {
     job.__name__: job
     for job in (
-        agreement, gradsam, sentences, reviews, long_bert, long_gpt2, lengths, long_command, sharing,
+        agreement, gradsam, sentences, reviews, long_bert, long_gpt2, lengths, long_command,
+        long_modernbert, modernbert_command, billion, eight_billion, sharing,
         integrated_gradients, saliency, evaluation, penalty, decompx,
         one_sentence, command_line, scaling, mixed_calls, host,
     )

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 from safetensors.numpy import save_file
 
@@ -47,20 +48,60 @@ def write_random_gpt2(folder, width=768, layers=12, heads=12, positions=1024, vo
     return _write(folder, raw)
 
 
-def _write(folder, raw):
+def write_random_modernbert(folder):
+    """Of ModernBERT-base's size."""
+    raw = {
+        "model_type": "modernbert",
+        "architectures": ["ModernBertForSequenceClassification"],
+        "vocab_size": _SIZE,
+        "max_position_embeddings": 8192,
+        "hidden_size": 768,
+        "intermediate_size": 1152,
+        "num_hidden_layers": 22,
+        "num_attention_heads": 12,
+        "classifier_pooling": "mean",
+        "pad_token_id": 0,
+    }
+    return _write(folder, raw)
+
+
+def llama_settings(width, layers):
+    """With Llama 3's proportions: 2,048 wide and 16 deep is its 1B model, and 4,096 by 32 its 8B."""
+    return {
+        "model_type": "llama",
+        "architectures": ["LlamaForSequenceClassification"],
+        "vocab_size": 128_256,
+        "max_position_embeddings": 131_072,
+        "hidden_size": width,
+        "intermediate_size": min(4 * width, 14_336),
+        "num_hidden_layers": layers,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+    }
+
+
+def write_random_llama(folder, width, layers):
+    return _write(folder, llama_settings(width, layers), jnp.bfloat16)
+
+
+def part_groups(folder):
+    """The config of a classifier of two classes, and the parts of its body, its head and each block."""
+    config = replace(read_config(folder)[0], labels=("0", "1"))
+    blocks = [block_parts(config, layer) for layer in range(config.layers)]
+    return config, [body_parts(config), head_parts(config, tied=True), *blocks]
+
+
+def _write(folder, raw, dtype=np.float32):
     (folder / "config.json").write_text(json.dumps(raw))
     (folder / "vocab.txt").write_text("\n".join(_VOCABULARY) + "\n")
-    settings = {"tokenizer_class": "BertTokenizer"} | (_WITHOUT_TYPES if raw["model_type"] == "gpt2" else {})
+    settings = {"tokenizer_class": "BertTokenizer"} | (_WITHOUT_TYPES if raw["model_type"] != "bert" else {})
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    config, generator = replace(read_config(folder)[0], labels=("0", "1")), np.random.default_rng(0)
-    groups = [
-        body_parts(config),
-        head_parts(config, tied=True),
-        *(block_parts(config, layer) for layer in range(config.layers)),
-    ]
+    (_, groups), generator = part_groups(folder), np.random.default_rng(0)
     tensors = {
-        name: 0.02 * generator.standard_normal(shape, np.float32)
-        + np.float32(part.kind == "norm" and name.endswith("weight"))
+        name: (
+            0.02 * generator.standard_normal(shape, np.float32)
+            + np.float32(part.kind == "norm" and name.endswith("weight"))
+        ).astype(dtype)
         for group in groups
         for part in group.values()
         for name, shape in part.shapes().items()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import jax
 
@@ -57,6 +57,7 @@ class Explainer:
         chunk_size: int | None = None,
         progress: bool = True,
         distributed: bool = False,
+        weight_dtype: Literal["bfloat16"] | None = None,
     ) -> None:
         check_choice("value of long", long, get_args(Long))
         for name, count, most in (
@@ -66,7 +67,9 @@ class Explainer:
         ):
             check_count(name, 1 if count is None else count, most=most)
         if isinstance(model, str | Path):
-            model = load_model(model, dtype or "float32", revision=revision)
+            model = load_model(model, dtype or "float32", revision=revision, weight_dtype=weight_dtype)
+        elif weight_dtype:
+            raise JaxplainError("The model is already loaded. Pass weight_dtype to load_model.")
         check_model(model)
         config = model.config
         task_of(config)  # refuses a model that predicts nothing

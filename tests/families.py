@@ -13,9 +13,24 @@ from safetensors.numpy import save_file
 import jaxplain as jx
 
 FOLDER = Path(__file__).parent / "reference" / "families"
-FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert", "gpt2")
+FIRST_FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert", "gpt2")
+# Each borrows a tokenizer.
+RECENT_FAMILIES = {
+    "camembert": "xlm-roberta",
+    "electra": "bert",
+    "mpnet": "xlm-roberta",
+    "deberta-v2": "bert",
+    "modernbert": "roberta",
+    "llama": "llama",
+    "mistral": "llama",
+    "qwen2": "gpt2",
+    "qwen3": "gpt2",
+    "gemma3_text": "llama",
+}
+FAMILIES = (*FIRST_FAMILIES, *RECENT_FAMILIES)
 HEADS = ("classifier", "multi_label", "one_logit", "regression", "qa", "lm")
 VOCABULARY_SIZE = 330
+WITHOUT_PEER = ("gemma3_text", "qa")  # transformers has no such class
 TEXTS = ("the film is good", "who lives in paris", "bad")
 PAIRS = ("a plot", "ann lives in paris, ok", "it was not dull")
 _SCRATCH = tempfile.TemporaryDirectory()
@@ -31,7 +46,7 @@ def checkpoint(family="bert", head="classifier"):
     if (folder := Path(_SCRATCH.name) / f"{family}-{head}").exists():
         return folder
     stored = json.loads((FOLDER / "checkpoints.json").read_text())[f"{family}/{head}"]
-    shutil.copytree(FOLDER / family, folder)
+    shutil.copytree(FOLDER / RECENT_FAMILIES.get(family, family), folder)
     (folder / "config.json").write_text(json.dumps(stored["config"]))
     save_file(
         {name: draw(name, shape) for name, shape in stored["shapes"].items()},

@@ -1,12 +1,15 @@
 """Reading config.json. Each setting that changes the prediction is followed, or refused by name."""
 
 import json
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from jaxplain.checkpoints.hub import ADAPTER_FILE, commit_of, corrupt, locate, read_json
+from jaxplain.checkpoints.adapters import Adapter
+from jaxplain.checkpoints.hub import commit_of, corrupt, locate, read_json
 from jaxplain.errors import JaxplainError, check_choice, check_count
-from jaxplain.families import FAMILIES, Json
+from jaxplain.families.family import Family, Json, unreproducible
+from jaxplain.families.table import FAMILIES
 from jaxplain.models.arithmetic import ACTIVATIONS
 from jaxplain.models.config import Config
 from jaxplain.tasks.task import all_tasks
@@ -19,6 +22,13 @@ _COUNTS = {
     **dict.fromkeys(("hidden_size", "dim", "n_embd", "intermediate_size", "hidden_dim"), (1, _MOST_FEATURES)),
     **dict.fromkeys(("num_hidden_layers", "n_layers", "n_layer"), (1, _MOST_PARTS)),
     **dict.fromkeys(("num_attention_heads", "n_heads", "n_head"), (1, _MOST_PARTS)),
+    **dict.fromkeys(
+        ("num_key_value_heads", "global_attn_every_n_layers", "sliding_window_pattern"), (1, _MOST_PARTS)
+    ),
+    **dict.fromkeys(("head_dim", "attention_head_size", "embedding_size"), (1, _MOST_FEATURES)),
+    **dict.fromkeys(("sliding_window", "local_attention"), (1, _MOST_ROWS)),
+    **dict.fromkeys(("position_buckets", "max_relative_positions"), (-1, _MOST_FEATURES)),
+    "max_window_layers": (0, _MOST_PARTS),
     "n_inner": (0, _MOST_FEATURES),
     "type_vocab_size": (0, _MOST_ROWS),
     "pad_token_id": (-_MOST_ROWS, _MOST_ROWS),
@@ -26,58 +36,64 @@ _COUNTS = {
 _FRACTIONS = (
     "layer_norm_eps", "layer_norm_epsilon", "hidden_dropout_prob", "attention_probs_dropout_prob",
     "classifier_dropout", "dropout", "attention_dropout", "seq_classif_dropout", "resid_pdrop", "attn_pdrop",
+    "norm_eps", "rms_norm_eps", "mlp_dropout", "cls_dropout",
 )  # fmt: skip
 _KINDS: dict[str, tuple[type, str]] = {
     "architectures": (list, "a list"),
     "id2label": (dict, "an object"),
     **dict.fromkeys(("model_type", BASE_MODEL_KEY), (str, "a name")),
     **dict.fromkeys(("scale_attn_weights", "scale_attn_by_inverse_layer_idx"), (int, "true or false")),
+    **dict.fromkeys(("query_pre_attn_scalar", "final_logit_softcapping"), (Real, "a number")),
     "tie_word_embeddings": (int, "true or false"),
 }
 
 
 def read_config(name: str | Path, revision: str | None = None) -> tuple[Config, Json]:
     folder = locate(name, revision)
-    if (folder / ADAPTER_FILE).exists():
-        raise JaxplainError(
-            f"{name} holds a PEFT adapter ({ADAPTER_FILE}), which jaxplain does not apply. Merge it into its "
-            "base with PEFT's merge_and_unload(), and save the result in a folder of its own."
-        )
-    path = folder / "config.json"
-    raw = read_json(path)
+    adapter = Adapter.at(name, revision)
+    path = (locate(*adapter.base) if adapter else folder) / "config.json"
+    raw = adapter.settings_over(read_json(path)) if adapter else read_json(path)
     given = {key: value for key, value in raw.items() if value is not None}
     _check_values(given, name)
     # The oldest BERT checkpoints do not name their family.
     family = given.get("model_type", "bert" if "type_vocab_size" in raw else None)
     if family not in FAMILIES:
         raise JaxplainError(f"{name} is of the family {family!r}. Choose a model of: {', '.join(FAMILIES)}.")
-    for option, expected in FAMILIES[family].only.items():
-        if (value := given.get(option, expected)) != expected and (value or expected):
-            raise JaxplainError(
-                f"{name} sets {option}={value!r}, which jaxplain cannot reproduce. Choose a checkpoint without it."
-            )
-    given |= {own: given[alias] for alias, own in FAMILIES[family].aliases.items() if alias in given}
     try:
-        settings = FAMILIES[family].settings(given)
+        settings = _settings(FAMILIES[family], raw)
+    except JaxplainError as error:
+        raise JaxplainError(f"{name} {error}") from None
     except KeyError as error:
         raise corrupt(path, f"it has no {error}") from error
-    layout = FAMILIES[family].layout
+    except (TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise corrupt(path, f"a setting has the wrong form: {error}") from error
     config = Config(
         family=family,
-        layout=layout,
-        position_offset=given.get("pad_token_id", 1) + 1 if layout.positions_follow_padding else 0,
         name=str(name),
         revision=commit_of(name, folder),
         base_model=raw.get(BASE_MODEL_KEY),
         checkpoint_config=json.dumps(raw),
         **settings,
     )
-    check_choice(f"activation in {name}:", config.activation, ACTIVATIONS)
-    if config.width % config.heads:
+    for activation in (config.activation, config.head_activation):
+        check_choice(f"activation in {name}:", activation, ACTIVATIONS)
+    if config.heads % (config.key_heads or 1):
+        raise corrupt(path, f"{config.key_heads} key heads do not divide its {config.heads} heads")
+    if config.width % config.heads and not config.head_size:
         raise corrupt(path, f"{config.heads} heads do not divide the width {config.width}")
     if not 0 <= config.position_offset < config.position_rows:
         raise corrupt(path, "its pad_token_id leaves no positions")
     return config, raw
+
+
+def _settings(family: Family, raw: Json) -> dict[str, Any]:
+    given = {key: value for key, value in {**family.defaults, **raw}.items() if value is not None}
+    for option, expected in family.only.items():
+        if (value := given.get(option, expected)) != expected and (value or expected):
+            raise unreproducible(option, value)
+    given |= {own: given[alias] for alias, own in family.aliases.items() if alias in given}
+    offset = given.get("pad_token_id", 1) + 1 if family.layout.positions_follow_padding else 0
+    return {"layout": family.layout, "position_offset": offset} | family.settings(given)
 
 
 def _check_values(given: dict[str, Any], name: str | Path) -> None:

@@ -11,6 +11,8 @@ from jaxplain.errors import JaxplainError
 from jaxplain.places import local_path
 
 ADAPTER_FILE = "adapter_config.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+SENTENCEPIECE_FILES = ("sentencepiece.bpe.model", "spm.model", "tokenizer.model")
 # Settings come before the vocabulary, so that a download cut short cannot pass for a whole tokenizer.
 _SMALL_FILES = (
     ADAPTER_FILE,
@@ -21,7 +23,7 @@ _SMALL_FILES = (
     "merges.txt",
     "vocab.txt",
     "vocab.json",
-    "sentencepiece.bpe.model",
+    *SENTENCEPIECE_FILES,
 )
 # In order of preference.
 WEIGHT_FILES = (
@@ -80,11 +82,14 @@ class _Snapshot:
             first = hf_hub_download(name, self._first, revision=revision)
         self.folder = Path(first).parent  # named by its commit
         for file in _SMALL_FILES:
-            self._fetch(file)
+            if not (file in SENTENCEPIECE_FILES and (self.folder / "tokenizer.json").exists()):
+                self._fetch(file)
 
     def fetch_weights(self) -> None:
         found = next((file for file in WEIGHT_FILES if self._fetch(file)), None)
         whole = found and all(self._fetch(shard.name) for shard in shards_of(self.folder / found))
+        if (self.folder / ADAPTER_FILE).exists():
+            whole = any(self._fetch(file) for file in ADAPTER_WEIGHTS)
         if not whole and (error := self._unreachable):
             _snapshot.cache_clear()  # so that the next call asks again
             raise error

@@ -1,6 +1,7 @@
 """From a model to a Hugging Face folder."""
 
 import json
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -14,7 +15,7 @@ from jaxplain.checkpoints.config_file import BASE_MODEL_KEY, USUAL_PROBLEM_TYPE
 from jaxplain.checkpoints.hub import ADAPTER_FILE
 from jaxplain.checkpoints.parts import block_parts, body_parts, head_parts
 from jaxplain.errors import JaxplainError
-from jaxplain.families import FAMILIES
+from jaxplain.families.table import FAMILIES
 from jaxplain.models.heads import CustomHead, LMHead
 from jaxplain.models.transformer import Transformer
 from jaxplain.places import as_place, cannot_write, writing_to
@@ -33,6 +34,11 @@ def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -
     for modules, parts in groups:
         for name, part in parts.items():
             tensors |= part.tensors(modules[name])
+    family = FAMILIES[config.family]
+    prefix = all_tasks()[config.task].saved_prefix(family)
+    tensors = {
+        re.sub(f"^{re.escape(family.prefix)}", prefix, name): tensor for name, tensor in tensors.items()
+    }
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         if (folder / ADAPTER_FILE).exists():
@@ -68,7 +74,7 @@ def _checkpoint_config(params: Transformer) -> dict[str, Any]:
     raw |= {
         "model_type": config.family,
         "architectures": [task.class_name(family)],
-        "dtype": "float64" if config.dtype == "float64" else "float32",
+        "dtype": str(params.words.embedding.dtype),
     }
     if task.fixed_labels is None:
         raw["id2label"] = dict(enumerate(config.labels))

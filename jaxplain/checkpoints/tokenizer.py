@@ -1,18 +1,22 @@
 """Loading a checkpoint's tokenizer."""
 
 import logging
-from importlib.util import find_spec
 from pathlib import Path
 
+from jaxplain.checkpoints.adapters import Adapter
 from jaxplain.checkpoints.config_file import read_config
-from jaxplain.checkpoints.hub import corrupt, locate, read_json
+from jaxplain.checkpoints.hub import SENTENCEPIECE_FILES, corrupt, locate, read_json
 from jaxplain.errors import JaxplainError
-from jaxplain.families import FAMILIES
+from jaxplain.families.table import FAMILIES
 from jaxplain.models.config import Config
 from jaxplain.text.encoding import Tokenizer, without_offsets
 
-_SENTENCEPIECE = "sentencepiece.bpe.model"
-_VOCABULARIES = (("tokenizer.json",), ("vocab.txt",), ("vocab.json", "merges.txt"), (_SENTENCEPIECE,))
+_VOCABULARIES = [
+    ("tokenizer.json",),
+    ("vocab.txt",),
+    ("vocab.json", "merges.txt"),
+]
+_VOCABULARIES += [(file,) for file in SENTENCEPIECE_FILES]
 _REFUSED_SETTINGS = ("auto_map", "fast_tokenizer_files")  # code of its own, and files by library version
 
 
@@ -20,15 +24,25 @@ def _not_about_pytorch(record: logging.LogRecord) -> bool:
     return "PyTorch was not found" not in record.getMessage()
 
 
+def _has_vocabulary(folder: Path) -> bool:
+    return any(all((folder / file).exists() for file in files) for files in _VOCABULARIES)
+
+
+def tokenizer_folder(name: str | Path, revision: str | None) -> Path:
+    """The checkpoint's own; or for an adapter that has no tokenizer, its base's."""
+    folder, adapter = locate(name, revision), Adapter.at(name, revision)
+    return locate(*adapter.base) if adapter and not _has_vocabulary(folder) else folder
+
+
 def load_tokenizer(name_or_folder: str | Path, *, revision: str | None = None) -> Tokenizer:
     """The checkpoint's `transformers` tokenizer, with a `model_max_length` within the model's limit."""
     config, raw = read_config(name_or_folder, revision)
-    folder = locate(name_or_folder, revision)
+    folder = tokenizer_folder(name_or_folder, revision)
     # Without this check, transformers would make a tokenizer that reads every word as unknown.
-    if not any(all((folder / file).exists() for file in files) for files in _VOCABULARIES):
+    if not _has_vocabulary(folder):
         raise JaxplainError(
-            f"{name_or_folder} has no vocabulary (tokenizer.json, vocab.txt, or vocab.json and merges.txt). "
-            "Save the tokenizer's files beside the model."
+            f"{name_or_folder} has no vocabulary (tokenizer.json, vocab.txt, vocab.json and merges.txt, or a "
+            "SentencePiece model). Save the tokenizer's files beside the model."
         )
     settings = read_json(path) if (path := folder / "tokenizer_config.json").exists() else {}
     if refused := [option for option in _REFUSED_SETTINGS if settings.get(option)]:
@@ -61,11 +75,6 @@ def _why_not(folder: Path, class_name: str | None, error: Exception) -> Jaxplain
     kind = getattr(transformers, str(class_name), None)
     if isinstance(kind, type) and not issubclass(kind, transformers.PreTrainedTokenizerFast):
         return without_offsets(kind)
-    needs_converting = (folder / _SENTENCEPIECE).exists() and not (folder / "tokenizer.json").exists()
-    if needs_converting and not (find_spec("sentencepiece") and find_spec("google.protobuf")):
-        return JaxplainError(
-            f"{folder} has its vocabulary only as {_SENTENCEPIECE}. Run: pip install sentencepiece protobuf"
-        )
     return corrupt(folder, f"its tokenizer: {error}")
 
 

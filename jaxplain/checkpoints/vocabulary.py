@@ -9,7 +9,8 @@ from typing import Any
 
 from jaxplain.checkpoints.hub import corrupt, read_json
 from jaxplain.errors import JaxplainError, check_choice
-from jaxplain.families import FAMILIES, Json
+from jaxplain.families.family import Json
+from jaxplain.families.table import FAMILIES
 from jaxplain.models.config import SPECIAL_ROLES, Config
 
 

@@ -1,6 +1,9 @@
-"""Reading a checkpoint's tensors."""
+"""A checkpoint's tensors, each read only when it is wanted."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import jax.numpy as jnp  # noqa: F401  (teaches NumPy bfloat16)
 import numpy as np
@@ -10,30 +13,50 @@ from jaxplain.checkpoints.hub import WEIGHT_FILES, corrupt, shards_of
 from jaxplain.checkpoints.torch_file import read_torch_file
 from jaxplain.errors import JaxplainError
 
-
-def weight_files(folder: Path) -> list[Path]:
-    for name in WEIGHT_FILES:
-        if (folder / name).exists():
-            return shards_of(folder / name)
-    raise JaxplainError(
-        f"{folder} has no model.safetensors or pytorch_model.bin. Save the model in one of these formats."
-    )
+_FLOATS = ("BF16", "F16", "F32", "F64")
 
 
-def read_tensors(folder: Path) -> dict[str, np.ndarray]:
-    tensors: dict[str, np.ndarray] = {}
-    for path in weight_files(folder):
+class Stored(NamedTuple):
+    shape: tuple[int, ...]
+    holds_floats: bool
+    read: Callable[[], np.ndarray]
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Stored":
+        return cls(array.shape, array.dtype.kind not in "iub", lambda: array)
+
+
+def stored_tensors(folder: Path, files: Sequence[str] = WEIGHT_FILES) -> dict[str, Stored]:
+    if not (found := [folder / name for name in files if (folder / name).exists()]):
+        wanted = " or ".join(name for name in files if not name.endswith(".json"))
+        raise JaxplainError(f"{folder} has no {wanted}. Save the model in one of these formats.")
+    tensors: dict[str, Stored] = {}
+    for path in shards_of(found[0]):
         try:
             if path.suffix == ".safetensors":
-                with safe_open(path, "numpy") as file:
-                    tensors |= {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                tensors |= _listed(path)
             else:
-                tensors |= read_torch_file(path)
+                tensors |= {name: Stored.of(array) for name, array in read_torch_file(path).items()}
         except JaxplainError:
             raise
         except Exception as error:  # a damaged file can fail in any way
             raise corrupt(path, error) from error
     return {_modern_name(name): tensor for name, tensor in tensors.items()}
+
+
+def _listed(path: Path) -> dict[str, Stored]:
+    with safe_open(path, "numpy") as file:
+        slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+        return {
+            name: Stored(tuple(own.get_shape()), own.get_dtype() in _FLOATS, partial(_read, path, name))
+            for name, own in slices.items()
+        }
+
+
+def _read(path: Path, name: str) -> np.ndarray:
+    """The file is mapped anew each time, or all that was read of it would stay in the process's memory."""
+    with safe_open(path, "numpy") as file:
+        return file.get_tensor(name)
 
 
 def _modern_name(name: str) -> str:

@@ -72,6 +72,7 @@ def _started(given: WithMethods, check_output: Callable[[Path], Path]) -> Iterat
                 chunk_size=given.chunk_size,
                 progress=hosts.index == 0 and not given.quiet,
                 distributed=given.distributed,
+                weight_dtype=given.weight_dtype,
             )
         yield _Started(explainer, arguments, output, hosts.index == 0)
 

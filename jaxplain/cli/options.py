@@ -84,6 +84,9 @@ class WithMethods(LongRun):
     save_memory: Annotated[
         bool, _running("Compute each block again in backward passes.", "--save-memory")
     ] = False
+    weight_dtype: Annotated[Literal["bfloat16"] | None, _running("Keep the weights in half the memory.")] = (
+        None
+    )
     distributed: Annotated[
         bool, _running("Share the rows among hosts that all run this command.", "--distributed")
     ] = False

@@ -27,6 +27,7 @@ from jaxplain.devices.batching import (
 )
 from jaxplain.devices.memory import is_out_of_memory, planned_bytes, usable_bytes
 from jaxplain.devices.packing import Bucket, Placement, one_a_row, packed
+from jaxplain.devices.sharding import mesh_of
 from jaxplain.errors import JaxplainError, warn
 from jaxplain.models.layers import Linear
 from jaxplain.models.row import Row, over_rows
@@ -64,7 +65,7 @@ def _run_batches(
 
         return over_rows(of_row, *inputs)
 
-    def on_one_device(model: Transformer, inputs: PyTree, arguments: PyTree, count: Any) -> PyTree:
+    def on_one_copy(model: Transformer, inputs: PyTree, arguments: PyTree, count: Any) -> PyTree:
         def run(index: Any, results: PyTree) -> PyTree:
             new = batch(model, entry(inputs, index), arguments)
             return jax.tree.map(lambda old, new: old.at[index].set(new), results, new)
@@ -73,10 +74,12 @@ def _run_batches(
         empty = jax.tree.map(lambda x: jnp.zeros((batches, *x.shape), x.dtype), shapes)
         return jax.lax.fori_loop(0, count, run, empty)
 
+    if "rows" not in mesh.shape:
+        return on_one_copy(model, inputs, arguments, count)
     shared, split = Spec(), Spec(None, "rows")
     # Nothing crosses devices. With the check on, JAX would sum some inner gradients over them.
     specs = shared, split, shared, shared
-    on_all = jax.shard_map(on_one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+    on_all = jax.shard_map(on_one_copy, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
     return on_all(model, inputs, arguments, count)
 
 
@@ -84,8 +87,9 @@ class Engine:
     """A model on the local devices. It packs texts into rows, and sizes batches to the memory."""
 
     def __init__(self, model: Transformer, batch_tokens: int | None = None) -> None:
-        self.mesh = Mesh(np.array(jax.local_devices()), ("rows",))
-        self.model: Transformer = self.replicated(model)
+        self.mesh = mesh_of(model) or Mesh(np.array(jax.local_devices()), ("rows",))
+        self.copies = self.mesh.shape.get("rows", 1)  # of the model, each of which takes its own rows
+        self.model: Transformer = model if mesh_of(model) else self.replicated(model)
         self.batch_tokens = batch_tokens or tokens_at_once()  # for each device
         self.compile_seconds = 0.0
         self._recomputes_from = math.inf  # the narrowest row on which the device has run out of memory
@@ -93,12 +97,15 @@ class Engine:
 
     @cached_property
     def _running(self) -> Transformer:
-        """In bfloat16, with kernels that are rounded and transposed once and not in every call."""
+        """In bfloat16, with kernels that are rounded and transposed once and not in every call.
+
+        Weights that are already kept in bfloat16 get no copy, since their point is to save memory.
+        """
         if self.model.config.dtype != "bfloat16":
             return self.model
         model = nnx.clone(self.model)
         for _, layer in nnx.iter_modules(model):
-            if isinstance(layer, Linear):
+            if isinstance(layer, Linear) and layer.arrays[0].dtype != jnp.bfloat16:
                 kernel = layer.arrays[0].astype(jnp.bfloat16)
                 layer.rounded = kernel, kernel.T
         return model
@@ -116,7 +123,7 @@ class Engine:
         """The step's results as NumPy arrays, with an entry for each text. `on_progress` hears the share done."""
         lengths = [length(text) for text in work.texts]
         work = work._replace(arguments=self.replicated(work.arguments))
-        few = are_few(sum(lengths), self.batch_tokens, self.mesh.size)
+        few = are_few(sum(lengths), self.batch_tokens, self.copies)
         numbers: list[int] = []
         parts = []
         for bucket in packed(lengths, narrowest_row()) if work.packs else one_a_row(lengths):
@@ -132,7 +139,7 @@ class Engine:
         done = 0
         while done < len(bucket.rows):
             batch = self._fitting(work, bucket, few)
-            size = batch.rows * self.mesh.size * batches_a_call()
+            size = batch.rows * self.copies * batches_a_call()
             parts = [bucket.rows[first : first + size] for first in range(done, len(bucket.rows), size)]
             calls = (self._start(work, bucket._replace(rows=rows), batch) for rows in parts)
             try:
@@ -176,7 +183,7 @@ class Engine:
 
     def _inputs(self, work: Work, part: Bucket, batch: Batching) -> tuple[Placement, tuple[Any, ...]]:
         """Where each text lies, and the arguments of one call."""
-        size = batch.rows * self.mesh.size
+        size = batch.rows * self.copies
         placement = Placement(work.texts, part, size * batches_a_call())
         values = jax.tree.map(placement.by_slot, entry(work.values, placement.numbers))
         inputs = placement.rows(self.model.config.layout), values

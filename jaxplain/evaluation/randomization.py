@@ -7,12 +7,12 @@ import numpy as np
 from flax import nnx
 from scipy.stats import spearmanr
 
-from jaxplain.checkpoints.loading import INITIAL_DEVIATION
+from jaxplain.checkpoints.choosing_head import INITIAL_DEVIATION
 from jaxplain.errors import check_count
 from jaxplain.limits import LARGEST_SEED
 from jaxplain.models.batch import Batch, read_batch
 from jaxplain.models.running import check_model, logits
-from jaxplain.models.transformer import Transformer, weights_of
+from jaxplain.models.transformer import EMBEDDING_PARTS, Transformer, weights_of
 from jaxplain.scoring.binding import MethodSpecs
 from jaxplain.scoring.pure import attribute
 from jaxplain.tasks.task import task_of
@@ -60,7 +60,7 @@ def randomization_check(
 
     stages: dict[str, Any] = {"head": ["head"]}
     stages |= {f"block {layer}": layer for layer in reversed(range(config.layers))}
-    stages["embeddings"] = ["words", "positions", "token_types"]
+    stages["embeddings"] = [*EMBEDDING_PARTS]
     stages["head" if config.layout.pre_norm else "embeddings"].append("norm")
     trained, model = scores_of(params), params
     results: dict[str, dict[str, dict[str, float]]] = {key: {} for key in trained}

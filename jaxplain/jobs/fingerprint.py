@@ -19,7 +19,8 @@ from jaxplain.scoring.binding import BoundMethod
 from jaxplain.scoring.registry import BatchMethod
 from jaxplain.tasks.target_function import LogitFunction
 
-# The family and the task imply the first two. `readout_skips` counts with the tokenizer's settings.
+# The family and the task imply the first two, but for pooling.
+# `readout_skips` counts with the tokenizer's settings.
 _UNDESCRIBED = {"layout", "reads_every_token", "readout_skips"}
 _UNDESCRIBED |= {"name", "revision", "base_model", "checkpoint_config", "save_memory"}
 
@@ -31,7 +32,7 @@ def digest(values: Iterable[Any]) -> str:
         if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             value = jax.random.key_data(value)
         is_array = isinstance(value, jax.Array | np.ndarray)
-        hasher.update(np.ascontiguousarray(value).data if is_array else ascii(value).encode())
+        hasher.update(np.ascontiguousarray(value).view(np.uint8).data if is_array else ascii(value).encode())
         hasher.update(b"\0")
     return hasher.hexdigest()[:32]
 
@@ -53,6 +54,8 @@ def chosen_fields(record: Any) -> dict[str, Any]:
 def describe_config(config: Config) -> dict[str, Any]:
     """What shapes a model's results, which its name and origin do not."""
     described = {name: value for name, value in chosen_fields(config).items() if name not in _UNDESCRIBED}
+    if config.layout.mean_pooling:
+        described["mean_pooling"] = True
     # Saved runs know a causal model by this field of the first release.
     return dict(sorted((described | {"is_decoder": True}).items())) if config.layout.causal else described
 

@@ -11,13 +11,14 @@ from jaxplain.passes.run import Run
 from jaxplain.passes.variants import sum_over
 from jaxplain.scoring.one_row import Scores
 
+_KNOWN_CHOICES = (*WRITTEN_OUT_CHOICES, "mean_pooling", "rms_norm", "gated")
 _DISTANCE_OFFSET = 1e-6  # PyTorch's distance function adds it, and so the authors' scores have it
 
 
-@attention_only(source="Ferrando et al. 2022", cost="about 2 F", known_choices=WRITTEN_OUT_CHOICES)
+@attention_only(source="Ferrando et al. 2022", cost="about 2 F", known_choices=_KNOWN_CHOICES)
 def alti(run: Run) -> Scores:
     """The product over blocks of each token's contribution to attention's output; sums to 1."""
-    scores = run.readout.astype(run.config.float_type)
+    scores = run.readout
     for layer in reversed(range(run.config.layers)):
         scores = _through_block(scores, run, layer)
     return scores
@@ -34,10 +35,12 @@ def _through_block(scores: Scores, run: Run, layer: int) -> Scores:
         itself = jnp.arange(row.width) == q
         parts = jnp.einsum("hk,hkd->kd", attention.row(q), projected) + itself[:, None] * x[q]
         output = parts.sum(0) + bias
-        if not run.config.layout.pre_norm:
-            deviation = inverse_deviation(jnp.where(row.real[q], output, jnp.arange(len(output))), 0.0)
-            parts = block.attention_norm.arrays[0] * centred(parts) * deviation
-            output = run.rules.norm(block.attention_norm, output)
+        if (norm := block.attention_norm) and not run.config.layout.pre_norm:
+            spread = jnp.where(row.real[q], output, jnp.arange(len(output)))
+            parts = (
+                norm.arrays[0] * centred(parts, norm.centres) * inverse_deviation(spread, 0.0, norm.centres)
+            )
+            output = run.rules.norm(norm, output)
         nearness = positive(abs(output).sum() - abs(parts - output + _DISTANCE_OFFSET).sum(-1))
         nearness = jnp.where(row.segments == row.segments[q], nearness, 0)
         return jnp.where(nearness.any(), ratio(nearness, nearness.sum()), itself)

@@ -22,7 +22,7 @@ def _reads_position(options: Mapping[str, Any]) -> bool:
 
 def _queries(run: Run, query: Query) -> Float[Array, " T"]:
     if query == "readout":
-        return run.readout.astype(run.config.float_type)
+        return run.readout
     return run.row.real.astype(run.config.float_type) / run.row.lengths
 
 

@@ -44,7 +44,9 @@ def attention_flow(run: Run) -> Scores:
     # Floats cross as bytes: the callback's thread does not see `with jax.enable_x64()`, and would round them.
     result = jax.ShapeDtypeStruct((run.row.width, dtype.itemsize), jnp.uint8)
     bits = jax.lax.bitcast_convert_type(capacities, jnp.uint8)
-    flows = jax.pure_callback(on_host, result, bits, run.row.segments, run.readout, vmap_method="sequential")
+    flows = jax.pure_callback(
+        on_host, result, bits, run.row.segments, run.readout > 0, vmap_method="sequential"
+    )
     return shares(jax.lax.bitcast_convert_type(flows, dtype), run.row)
 
 
@@ -54,15 +56,18 @@ def _flows(
     from scipy.sparse import csr_array
 
     flows = np.zeros(len(segments), capacities.dtype)
-    for place in np.flatnonzero(readout):
-        tokens = np.flatnonzero(segments == segments[place])
+    for text in np.unique(segments[readout]):
+        tokens = np.flatnonzero(segments == text)
         own = capacities[:, tokens][:, :, tokens].astype(np.float64)
         layers, count = own.shape[:2]
+        # One more level holds the source, which feeds the tokens that the head reads in equal shares.
+        own = np.concatenate([own, np.zeros((1, count, count))])
+        own[layers, 0] = readout[tokens] / readout[tokens].sum()
         # Node (l, n) has the number l * count + n, and block l leads from level l + 1 down to level l.
         layer, query, key = np.nonzero(own)
         edges = ((layer + 1) * count + query).astype(np.int32), (layer * count + key).astype(np.int32)
-        graph = csr_array((own[layer, query, key], edges), shape=((layers + 1) * count,) * 2)
-        source = layers * count + int(np.searchsorted(tokens, place))
+        source = (layers + 1) * count
+        graph = csr_array((own[layer, query, key], edges), shape=(source + 1, source + 1))
         flows[tokens] = [_maximum_flow(graph, source, sink) for sink in range(count)]
     return flows
 

@@ -15,7 +15,7 @@ from jaxplain.passes.attention_maps import AttentionMaps, Map, attention_itself
 from jaxplain.passes.run import Run
 
 Reduce = Literal["sum", "l1", "l2", "squared_l2"]
-# ALTI and DecompX write the block out for themselves, so they refuse a layout with any other choice.
+# ALTI and DecompX write the block out for themselves, so they refuse a choice of layout that they do not know.
 WRITTEN_OUT_CHOICES = ("causal", "pre_norm", "positions_follow_padding", "reads_last", "framed")
 
 

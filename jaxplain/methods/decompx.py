@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplain.methods.common import WRITTEN_OUT_CHOICES
 from jaxplain.models.arithmetic import ACTIVATIONS, centred, inverse_deviation, product
-from jaxplain.models.block import Block
+from jaxplain.models.block import Block, per_query_head
 from jaxplain.models.config import Config
 from jaxplain.models.heads import TaskHead
 from jaxplain.models.layers import Linear, Norm
@@ -43,7 +43,9 @@ def _affine(x: _Split, layer: Linear, config: Config) -> _Split:
     return _Split(_share(product(x.parts, kernel, config.dtype), bias), x.whole @ kernel + bias)
 
 
-def _norm(x: _Split, layer: Norm, config: Config) -> _Split:
+def _norm(x: _Split, layer: Norm | None, config: Config) -> _Split:
+    if layer is None:
+        return x
     scale, bias = layer.arrays
     parts = scale * centred(x.parts) * inverse_deviation(x.whole, layer.epsilon)
     return _Split(_share(parts, bias), Rules(config).norm(layer, x.whole))
@@ -71,7 +73,9 @@ def _feed_forward(x: _Split, block: Block, config: Config) -> _Split:
 
 def _value_projection(block: Block, config: Config) -> tuple[Float[Array, "D D"], Float[Array, " D"]]:
     kernel, bias = block.attention.qkv.arrays
-    by_head = (block.attention.split(array, config.heads)[2] for array in (kernel, bias[None]))
+    by_head = (
+        per_query_head(block.attention.split(array, config)[2], config) for array in (kernel, bias[None])
+    )
     kernel, bias = (own.swapaxes(0, 1).reshape(own.shape[1], -1) for own in by_head)
     return kernel, bias[0]
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxplain.errors import JaxplainError
-from jaxplain.families import FAMILIES
+from jaxplain.families.table import FAMILIES
 from jaxplain.methods.attention_gradients import one_pass
 from jaxplain.methods.common import Reduce, fresh_pooled, reduced, shares
 from jaxplain.models.taps import Taps
@@ -36,7 +36,8 @@ def _gradient(run: Run, wrt: Input, objective: Scalar = "logit") -> Float[Array,
 
 
 def _size(gradient: Float[Array, "T D"], run: Run, wrt: Input, reduce: Reduce) -> Scores:
-    if reduce == "sum" and (wrt == "word_embedding" or run.config.layout.pre_norm):
+    layout = run.config.layout
+    if reduce == "sum" and (wrt == "word_embedding" or layout.pre_norm) and not layout.rms_norm:
         raise JaxplainError(
             "This gradient sums to 0 at every token, since LayerNorm ignores a shift, so reduce='sum' would "
             "give only rounding error. Use 'l1' or 'l2'."

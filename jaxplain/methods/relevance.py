@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from jaxtyping import Array, Float
 
 from jaxplain.errors import JaxplainError
-from jaxplain.families import FAMILIES
+from jaxplain.families.table import FAMILIES
 from jaxplain.methods.common import roll
 from jaxplain.numerics import positive
 from jaxplain.options import Between, Index

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,27 +34,34 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 
 
-def centred(x: Float[Array, "... D"]) -> Float[Array, "... D"]:
-    return x - x.mean(-1, keepdims=True)
+def centred(x: Float[Array, "... D"], centres: bool = True) -> Float[Array, "... D"]:
+    return x - x.mean(-1, keepdims=True) if centres else x
 
 
-def inverse_deviation(x: Float[Array, "... D"], epsilon: float) -> Float[Array, "... 1"]:
-    return jax.lax.rsqrt(jnp.square(centred(x)).mean(-1, keepdims=True) + epsilon)
+def inverse_deviation(
+    x: Float[Array, "... D"], epsilon: float, centres: bool = True
+) -> Float[Array, "... 1"]:
+    return jax.lax.rsqrt(jnp.square(centred(x, centres)).mean(-1, keepdims=True) + epsilon)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1,))
-def standardised(x: Float[Array, "... D"], epsilon: float) -> Float[Array, "... D"]:
-    return centred(x) * inverse_deviation(x, epsilon)
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def standardised(x: Float[Array, "... D"], epsilon: float, centres: bool) -> Float[Array, "... D"]:
+    return centred(x, centres) * inverse_deviation(x, epsilon, centres)
 
 
 @standardised.defjvp
-def _standardised_change(epsilon: float, inputs: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+def _standardised_change(epsilon: float, centres: bool, inputs: Any, changes: Any) -> tuple[Array, Array]:
     (x,), (change,) = inputs, changes
-    y = standardised(x, epsilon)
+    y = standardised(x, epsilon, centres)
     # XLA repeats cheap steps inside each of their users, so every block would redo the backward steps of all
     # blocks above it. It does not repeat a division by a full array.
-    change /= 1 / inverse_deviation(x, epsilon) + 0 * x
-    return y, centred(change) - y * (y * change).mean(-1, keepdims=True)
+    change /= 1 / inverse_deviation(x, epsilon, centres) + 0 * x
+    return y, centred(change, centres) - y * (y * change).mean(-1, keepdims=True)
+
+
+def rotated(x: Float[Array, "H T d"], cosines: Float[Array, "T d/2"], sines: Float[Array, "T d/2"]) -> Array:
+    first, second = jnp.split(x, 2, -1)
+    return jnp.concatenate([first * cosines - second * sines, second * cosines + first * sines], -1)
 
 
 def product(a: Float[Array, "*H m k"], b: Float[Array, "*H k n"], dtype: str) -> Float[Array, "*H m n"]:

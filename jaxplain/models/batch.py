@@ -55,8 +55,10 @@ def read_batch(batch: Batch, config: Config) -> Row:
         arrays["input_ids"] = jnp.where(sound, ids, -1)  # whose embedding is NaN
     if batch.get("inputs_embeds") is not None:
         embeds = jnp.asarray(batch["inputs_embeds"], config.float_type)
-        if embeds.shape != (*shape, config.width):
-            raise JaxplainError(f"inputs_embeds has shape {embeds.shape}. Give {(*shape, config.width)}.")
+        if embeds.shape != (*shape, config.word_width):
+            raise JaxplainError(
+                f"inputs_embeds has shape {embeds.shape}. Give {(*shape, config.word_width)}."
+            )
         arrays["inputs_embeds"] = jnp.where(sound[..., None], embeds.reshape(*real.shape, -1), jnp.nan)
     count = jnp.cumsum(real, -1, dtype=jnp.int32)
     rows = Row(
@@ -89,7 +91,7 @@ def _special_tokens(ids: Int[Array, "B T"], config: Config) -> dict[str, Bool[Ar
     """The mask that the ids imply, where the model knows the tokens that frame a text."""
     known = dict(config.special_ids)
     if not config.layout.framed:
-        return {"special_tokens_mask": jnp.zeros_like(ids, bool)}
+        return {"special_tokens_mask": ids == known["cls"] if "cls" in known else jnp.zeros_like(ids, bool)}
     if {"cls", "sep"} <= set(known):
         return {"special_tokens_mask": (ids == known["cls"]) | (ids == known["sep"])}
     return {}

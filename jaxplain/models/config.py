@@ -1,7 +1,7 @@
 """Everything about a model that is fixed at compile time."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -23,6 +23,17 @@ class Layout:
     positions_follow_padding: bool = False  # they count from the pad id plus 1, not from 0
     reads_last: bool = False  # a classifier reads the last token, not the first
     framed: bool = True  # a text stands between special tokens
+    mean_pooling: bool = False  # a classifier reads the mean of the tokens, and not one of them
+    rms_norm: bool = False  # norms do not centre, and have no bias
+    branch_norms: bool = False  # a further norm stands at the end of each branch
+    gated: bool = False  # half of the feed-forward network's features are activated, and multiply the others
+
+
+class Rotation(NamedTuple):
+    """Rotary positions (Su et al. 2021): features i and i + d/2 turn by the position times frequency i."""
+
+    frequencies: tuple[float, ...]
+    gain: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +53,19 @@ class Config:
     epsilon: float
     activation: str
     head_activation: str = "tanh"
+    embedding_width: int | None = None  # where it is not `width`
+    key_heads: int | None = None  # where it is not `heads`
+    head_size: int | None = None  # where it is not width / heads
+    absent: tuple[str, ...] = ()  # parts of its family that this model lacks
+    unbiased: tuple[str, ...] = ()
+    windows: tuple[int | None, ...] = ()  # for each block, the greatest distance that it sees
+    rotations: tuple[Rotation, ...] = field(default=(), repr=False)  # for each block
+    offset_rows: int = 0  # of the table of relative positions
+    offset_buckets: tuple[int, ...] = field(default=(), repr=False)  # the row for each offset from -R to R
+    offset_terms: tuple[str, ...] = ()  # DeBERTa's products: content to position, and position to content
+    word_scale: float = 1.0
+    logit_cap: float | None = None  # of a language model
+    score_divisor: float | None = None  # its root divides the scores, where that is not the head's size
     scale_by_width: bool = True
     scale_by_depth: bool = False
     hidden_dropout: float
@@ -68,11 +92,27 @@ class Config:
 
     @property
     def float_type(self) -> DTypeLike:
-        """The type of weights, activations and scores."""
+        """The type of activations and scores, and unless `load_model` is told otherwise of weights."""
         return jnp.float64 if self.dtype == "float64" else jnp.float32
 
+    @property
+    def word_width(self) -> int:
+        return self.embedding_width or self.width
+
+    @property
+    def head_width(self) -> int:
+        return self.head_size or self.width // self.heads
+
+    @property
+    def pools(self) -> bool:
+        return self.layout.mean_pooling and not self.reads_every_token
+
+    @property
+    def reads_one_token(self) -> bool:
+        return not (self.layout.mean_pooling or self.reads_every_token)
+
     def attention_scale(self, layer: int) -> float:
-        scale = (self.width // self.heads) ** -0.5 if self.scale_by_width else 1.0
+        scale = (self.score_divisor or self.head_width) ** -0.5 if self.scale_by_width else 1.0
         return scale / (layer + 1) if self.scale_by_depth else scale
 
     def special_id(self, role: str) -> int:

@@ -1,6 +1,7 @@
 """From the last hidden state to logits."""
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -15,15 +16,17 @@ from jaxplain.models.taps import Taps
 class TaskHead(nnx.Module):
     """A classifier, or the start and end logits of question answering."""
 
-    def __init__(self, output: Linear, pool: Linear | None = None) -> None:
+    def __init__(self, output: Linear, pool: Linear | None = None, norm: Norm | None = None) -> None:
         self.pool = pool
+        self.norm = norm
         self.output = output
 
     def __call__(self, x: Float[Array, "n D"], rules: Rules, taps: Taps) -> Float[Array, "n C"]:
         config = rules.config
         if self.pool is not None:
             z = taps("preactivation", rules.layer, rules.linear(self.pool, x))
-            x = taps.dropout(rules.activation(ACTIVATIONS[config.head_activation], z), config.head_dropout)
+            x = rules.activation(ACTIVATIONS[config.head_activation], z)
+            x = taps.dropout(x if self.norm is None else rules.norm(self.norm, x), config.head_dropout)
         return rules.linear(self.output, x)
 
 
@@ -48,9 +51,11 @@ class LMHead(nnx.Module):
         norm: Norm | None = None,
         decoder: Table | None = None,
         bias: Float[Array, " V"] | None = None,
+        input_norm: Norm | None = None,
     ) -> None:
         self.config = config
         self.activation = activation
+        self.input_norm = input_norm  # the model's last, where the head stands alone
         self.dense = dense
         self.norm = norm
         self.decoder = decoder
@@ -58,6 +63,8 @@ class LMHead(nnx.Module):
 
     def __call__(self, x: Float[Array, "n D"], tied: Table | None = None) -> Float[Array, "n V"]:
         rules = Rules(self.config)
+        if self.input_norm is not None:
+            x = rules.norm(self.input_norm, x)
         if self.dense is not None:
             x = ACTIVATIONS[self.activation](rules.linear(self.dense, x))
         if self.norm is not None:
@@ -65,7 +72,8 @@ class LMHead(nnx.Module):
         decoder = self.decoder or tied
         assert decoder is not None
         logits = product(x, value(decoder.embedding).T, self.config.dtype)
-        return logits if self.bias is None else logits + value(self.bias)
+        logits = logits if self.bias is None else logits + value(self.bias)
+        return cap * jnp.tanh(logits / cap) if (cap := self.config.logit_cap) else logits
 
     def check_fits(self, model: Config) -> None:
         own = self.config

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 
@@ -21,23 +22,30 @@ class Linear(nnx.Module):
 
 
 class Norm(nnx.Module):
-    def __init__(self, scale: Float[Array, " D"], bias: Float[Array, " D"], epsilon: float) -> None:
+    """LayerNorm, or RMSNorm where it `centres` nothing."""
+
+    def __init__(
+        self, scale: Float[Array, " D"], bias: Float[Array, " D"] | None, epsilon: float, centres: bool = True
+    ) -> None:
         self.scale = nnx.Param(scale)
-        self.bias = nnx.Param(bias)
-        self.epsilon = epsilon
+        self.bias = None if bias is None else nnx.Param(bias)
+        self.epsilon, self.centres = epsilon, centres
 
     @property
     def arrays(self) -> tuple[Float[Array, " D"], Float[Array, " D"]]:
-        return value(self.scale), value(self.bias)
+        scale = value(self.scale)
+        return scale, jnp.zeros_like(scale) if self.bias is None else value(self.bias)
 
 
 class Table(nnx.Module):
-    def __init__(self, embedding: Float[Array, "rows D"]) -> None:
+    def __init__(self, embedding: Float[Array, "rows D"], factor: float = 1.0) -> None:
+        self.factor = factor
         self.embedding = nnx.Param(embedding)
 
-    def __call__(self, indices: Array | int) -> Float[Array, "... D"]:
+    def __call__(self, indices: ArrayLike) -> Float[Array, "... D"]:
         # A traced index cannot raise, so one out of range gives NaN instead of a neighbour's row.
-        return value(self.embedding).at[indices].get(mode="fill", wrap_negative_indices=False)
+        rows = value(self.embedding).at[indices].get(mode="fill", wrap_negative_indices=False)
+        return self.factor * rows.astype(jnp.promote_types(rows.dtype, jnp.float32))
 
 
 def value(param: nnx.Param[Any]) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
 from jaxplain.arrays import entry
@@ -111,6 +112,12 @@ class Row(NamedTuple):
         readable = self.membership & (self.input_ids != skipped_id)
         last = jnp.where(readable, jnp.arange(self.width), -1).max(-1)
         return self._replace(readout=jnp.maximum(last, self.starts).astype(jnp.int32))
+
+    def pooling_weights(self, dtype: DTypeLike) -> Float[Array, "S T"]:
+        """Equal over a text's visible tokens, as in `transformers`; or with none, all on its readout."""
+        pooled = self.membership & self.key_mask
+        pooled |= self.membership & self.indicator(self.readout) & ~pooled.any(-1, keepdims=True)
+        return pooled.astype(dtype) / jnp.maximum(pooled.sum(-1, keepdims=True), 1)
 
     def indicator(self, places: Int[Array, " S"]) -> Bool[Array, " T"]:
         """True at one given place in each text."""

@@ -1,5 +1,6 @@
 """The operations that the model is written in. Subclasses change only how they pass values back."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
@@ -51,10 +52,17 @@ class Rules:
 
     def norm(self, layer: Norm, x: Float[Array, "n D"]) -> Float[Array, "n D"]:
         scale, bias = layer.arrays
-        return standardised(x, layer.epsilon) * scale + bias
+        return standardised(x, layer.epsilon, layer.centres) * scale + bias
 
     def activation(self, function: Activation, z: Float[Array, "n I"]) -> Float[Array, "n I"]:
         return function(z)
+
+    def gate(self, gate: Float[Array, "n I"], x: Float[Array, "n I"]) -> Float[Array, "n I"]:
+        return gate * x
+
+    def mix(self, function: Callable[..., Array], x: Array, *constants: Array) -> Array:
+        """A linear map of x that has no weights, such as a rotation or a mean."""
+        return function(x, *constants)
 
     def fork(self, x: Float[Array, "n D"]) -> Float[Array, "n D"]:
         """Marks a value that is about to be used more than once."""

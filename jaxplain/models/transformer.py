@@ -10,14 +10,19 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxplain.models.attention.grid import Grid
-from jaxplain.models.attention.mask import Mask
-from jaxplain.models.block import Block
+from jaxplain.models.attention.mask import Mask, Reach
+from jaxplain.models.attention.offsets import reachable
+from jaxplain.models.block import Block, Places
 from jaxplain.models.config import Config
 from jaxplain.models.heads import CustomHead, LMHead, TaskHead
-from jaxplain.models.layers import Norm, Table
+from jaxplain.models.layers import Linear, Norm, Table
 from jaxplain.models.row import Row
 from jaxplain.models.rules import Rules
 from jaxplain.models.taps import Taps
+
+# The modules below the blocks, in the order in which saved runs list them.
+EMBEDDING_PARTS = ["words", "positions", "token_types", "embedding_norm", "projection"]
+EMBEDDING_PARTS += ["offset_bias", "offsets", "offset_norm"]
 
 
 class Transformer(nnx.Module):
@@ -28,8 +33,13 @@ class Transformer(nnx.Module):
         config: Config,
         *,
         words: Table,
-        positions: Table,
+        positions: Table | None = None,
         token_types: Table | None = None,
+        embedding_norm: Norm | None = None,
+        projection: Linear | None = None,
+        offset_bias: Table | None = None,
+        offsets: Table | None = None,
+        offset_norm: Norm | None = None,
         norm: Norm,
         blocks: list[Block],
         head: TaskHead | CustomHead | LMHead,
@@ -38,6 +48,9 @@ class Transformer(nnx.Module):
         self.words = words
         self.positions = positions
         self.token_types = token_types
+        self.embedding_norm = embedding_norm  # beside `norm`, with `pre_norm`
+        self.projection = projection
+        self.offset_bias, self.offsets, self.offset_norm = offset_bias, offsets, offset_norm
         self.norm = norm  # on the embeddings, or with `pre_norm` after the last block
         self.blocks = nnx.List(blocks)
         self.head = head
@@ -55,10 +68,25 @@ class Transformer(nnx.Module):
 
     def embed(self, words: Float[Array, "T D"], row: Row, rules: Rules) -> Float[Array, "T D"]:
         """The input of the first block."""
-        x = words + self.positions(row.positions + self.config.position_offset)
+        x = words
+        if self.positions is not None:
+            x = x + self.positions(row.positions + self.config.position_offset)
         if self.token_types is not None:
-            x += self.token_types(jnp.where(row.real, row.token_type_ids, 0))
-        return x if self.config.layout.pre_norm else rules.norm(self.norm, x)
+            x = x + self.token_types(jnp.where(row.real, row.token_type_ids, 0))
+        if (norm := self.embedding_norm if self.config.layout.pre_norm else self.norm) is not None:
+            x = rules.norm(norm, x)
+        return x if self.projection is None else rules.linear(self.projection, x)
+
+    def _places(self, row: Row, reach: Reach) -> Places:
+        mask = Mask.of(row, reach, Grid.for_row(row.width, self.config, reach.causal, reach.window))
+        rows, buckets = reachable(self.config.offset_buckets, row.width)
+        if self.offset_bias is not None:
+            return Places(mask, buckets, offset_bias=self.offset_bias(rows))
+        if self.offsets is None:
+            return Places(mask)
+        states = self.offsets(rows)
+        states = states if self.offset_norm is None else Rules(self.config).norm(self.offset_norm, states)
+        return Places(mask, buckets, offset_states=states)
 
     def from_hidden(
         self, x: Float[Array, "T D"], row: Row, rules: Rules, taps: Taps, prune: bool = True
@@ -68,30 +96,34 @@ class Transformer(nnx.Module):
         A classifier reads one token a text, so with `prune` the last block attends only from those.
         """
         config = self.config
-        prune = prune and not config.reads_every_token
+        prune = prune and config.reads_one_token
         reaches = dict.fromkeys(block.attention.reach for block in self.blocks)
-        masks = {
-            reach: Mask.of(row, reach, Grid.for_row(row.width, config, reach.hides_much)) for reach in reaches
-        }
+        places = {reach: self._places(row, reach) for reach in reaches}
         x = taps.dropout(x, config.hidden_dropout)
         for layer, block in enumerate(self.blocks):
             with jax.named_scope(f"block{layer}"):
                 only = row.readout if prune and layer == config.layers - 1 else None
                 rules = replace(rules, layer=layer, membership=row.membership)
-                run = partial(block, mask=masks[block.attention.reach], rules=rules, only=only)
+                run = partial(block, places=places[block.attention.reach], rules=rules, only=only)
                 x = taps("hidden", layer, x)
                 x = taps.recomputing(run, x) if config.save_memory else run(x, taps=taps)
         rules = replace(rules, layer=config.layers)
         x = taps("hidden", config.layers, rules.norm(self.norm, x) if config.layout.pre_norm else x)
         if isinstance(self.head, LMHead):
             return self.head(x, tied=self.words)
-        if not (prune or config.reads_every_token):
+        if config.pools:
+            x = rules.mix(_weighted_sums, x, row.pooling_weights(x.dtype))
+        elif config.reads_one_token and not prune:
             x = x[row.readout]
         return self.head(rules.readout(x), rules, taps)
 
     def __call__(self, row: Row, taps: Taps | None = None) -> Float[Array, "T_or_S C"]:
         rules = Rules(self.config)
         return self.from_hidden(self.embed(self.word_embeddings(row), row, rules), row, rules, taps or Taps())
+
+
+def _weighted_sums(x: Float[Array, "T D"], weights: Float[Array, "S T"]) -> Float[Array, "S D"]:
+    return jnp.matmul(weights, x, precision="highest")
 
 
 def weights_of(tree: Any) -> list[Any]:

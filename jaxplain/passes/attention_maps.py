@@ -33,6 +33,7 @@ class AttentionMaps:
     readouts: Int[Array, " S"]
     has_text: Bool[Array, " S"]
     only_readouts: bool  # whether `heads` holds just those queries, all other rows of M being 0
+    pooled: Float[Array, " T"] | None  # each token's weight, where the head reads their mean
 
     def left(self, vector: Float[Array, "*H T"], f: Map = attention_itself) -> Float[Array, "H T"]:
         """vᵀ·M, with one vector for all heads or one for each."""
@@ -56,7 +57,9 @@ class AttentionMaps:
         return everywhere.at[:, self.readouts].add(jnp.where(self.has_text, sums[..., 0], 0))
 
     def readout_row(self, f: Map = attention_itself) -> Float[Array, "H T"]:
-        """Row p of M, for all texts at once."""
+        """Row p of M, for all texts at once; or the mean of the rows that are pooled."""
+        if self.pooled is not None:
+            return self.left(self.pooled, f)
         if self.only_readouts:
             return self.column_sums(f)
         heads = self.heads.at(self.readouts)

@@ -33,7 +33,8 @@ class Forward:
     def __init__(self, model: Transformer, row: Row, rules: GradientRules, prune: bool = True) -> None:
         self.rules = rules
         self._row, self._layers = row, model.config.layers
-        self._pruned = prune and not model.config.reads_every_token
+        self.pooled = row.pooling_weights(model.config.float_type).sum(0) if model.config.pools else None
+        self._pruned = prune and model.config.reads_one_token
 
         def run(words: Array, probes: dict[Site, Array]) -> tuple[Array, dict[Site, Any]]:
             taps = Taps(probes)
@@ -73,17 +74,23 @@ class Forward:
         elif self._is_pruned(layer):
             attended = attend(heads)  # the model had no use for the other rows
         sent = tuple(own.attention[layer] for own in passes)
-        return AttentionMaps(heads, attended, sent, hidden_keys, readouts, self._row.has_text, only_readouts)
+        return AttentionMaps(
+            heads, attended, sent, hidden_keys, readouts, self._row.has_text, only_readouts, self.pooled
+        )
 
     def _is_pruned(self, layer: int) -> bool:
         return self._pruned and layer == self._layers - 1
 
     def _probes(self, model: Transformer, like: Array) -> dict[Site, Array]:
-        heads, (tokens, width) = model.config.heads, like.shape
+        tokens, width, heads, head_size = (
+            len(like),
+            model.config.width,
+            model.config.heads,
+            model.config.head_width,
+        )
         shapes: dict[Site, tuple[int, ...]] = {("hidden", 0): (tokens, width)}
-        for layer, block in enumerate(model.blocks):
+        for layer in range(self._layers):
             queries = len(self._row.readout) if self._is_pruned(layer) else tokens
-            head_size = block.attention.head_size(heads)
             shapes["values", layer] = (heads, tokens, head_size)
             shapes["column_sums", layer] = (heads, tokens)
             shapes["context", layer] = (heads, queries, head_size)

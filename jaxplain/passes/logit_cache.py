@@ -100,7 +100,8 @@ def text_logits(engine: Engine, texts: Sequence[Tokens], max_length: int) -> Flo
     if any(length(text) > max_length for text in texts):
         windows = [windows_of(text, max_length) for text in texts]
         return mean_by_text(text_logits(engine, pieces(texts, windows), max_length), windows)
-    if not np.concatenate([text["key_mask"] for text in texts]).all():
+    # A table of offsets is cut to the row's width, within which a text with gaps would not stay.
+    if not (engine.model.config.offset_buckets or np.concatenate([text["key_mask"] for text in texts]).all()):
         texts = [_visible(text, engine.model.config) for text in texts]
     return engine.run(Work(_logits_step, texts))
 

@@ -86,9 +86,11 @@ class Run:
         return jax.grad(lambda logits: self.explained(logits, objective).sum())(logits)
 
     @property
-    def readout(self) -> Bool[Array, " T"]:
-        """True at position p of each text. `readout @ M` is row p of M, for all texts at once."""
-        return self.row.indicator(self.readouts)
+    def readout(self) -> Float[Array, " T"]:
+        """1 at position p of each text, or its weights in a mean. `readout @ M` is row p of M, for all texts."""
+        if self.config.pools:
+            return self.row.pooling_weights(self.config.float_type).sum(0)
+        return self.row.indicator(self.readouts).astype(self.config.float_type)
 
     @property
     def readouts(self) -> Int[Array, " S"]:

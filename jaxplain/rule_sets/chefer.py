@@ -1,8 +1,10 @@
 """Relevance rules of Chefer, Gur and Wolf (2021), and Mask-LRP's changes to them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
@@ -111,7 +113,10 @@ class CheferRules(GradientRules):
     def _through_attention(
         self, incoming: Attended, attended: Attended, heads: Heads, membership: Bool[Array, "S n"]
     ) -> tuple[Heads]:
-        """Each of the two products gives half to each factor, and the softmax passes on what it receives."""
+        """Each of the two products gives half to each factor, and the softmax passes on what it receives.
+
+        Terms by relative position get nothing, as a bias does.
+        """
 
         def in_tile(tile: Heads, attention: Array, y: Float[Array, "h n d"]) -> tuple[PyTree, PyTree]:
             to_attention, scores = attention * tile.against_values(y), tile.products
@@ -142,6 +147,16 @@ class CheferRules(GradientRules):
 
     def activation(self, function: Activation, z: Array) -> Array:
         return unchanged(function, z)
+
+    def gate(self, gate: Array, x: Array) -> Array:
+        return with_backward(jnp.multiply, lambda relevance, *_: (relevance / 2, relevance / 2))(gate, x)
+
+    def mix(self, function: Callable[..., Array], x: Array, *constants: Array) -> Array:
+        def by_contribution(relevance: Array, mixed: Array, x: Array, *constants: Array) -> tuple[Array]:
+            _, transposed = jax.vjp(lambda x: function(x, *constants), x)
+            return (x * transposed(divide(relevance, mixed))[0],)
+
+        return with_backward(function, by_contribution)(x, *constants)
 
     def fork(self, x: Array) -> Array:
         return on_the_way_back(x, _clone)

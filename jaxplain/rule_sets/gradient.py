@@ -1,8 +1,9 @@
 """The ordinary gradient, with attention's backward pass written out."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
@@ -34,9 +35,10 @@ def weighted_rows(vector: Float[Array, "h n 1"], matrix: Float[Array, "h n m"]) 
     return jnp.matmul(vector.mT, matrix, precision="highest")
 
 
-def to_inputs(heads: Heads, queries: Array, keys: Array, values: Array) -> Heads:
-    """A backward rule's result for `heads`. Weights get nothing, since no explanation reads that."""
-    return replace(heads, queries=queries, keys=keys, values=values, offset_bias=None, mask=None)  # type: ignore[arg-type]
+def to_inputs(heads: Heads, queries: Array, keys: Array, values: Array, by_offset: Any = None) -> Heads:
+    """A backward rule's result for `heads`."""
+    by_offset = by_offset or jax.tree.map(lambda _: None, heads.by_offset)
+    return replace(heads, queries=queries, keys=keys, values=values, by_offset=by_offset, mask=None)  # type: ignore[arg-type]
 
 
 class GradientRules(Rules):
@@ -63,16 +65,25 @@ def _through_attention(
 ) -> tuple[Heads, Array | None]:
     """G = dO·Vᵀ and dS = A ⊙ (G − δ), where δ = Σ_d O ⊙ dO (Dao et al. 2022)."""
 
-    def in_tile(tile: Heads, attention: Float[Array, "h n m"], own: PyTree) -> tuple[Array, PyTree]:
+    def in_tile(tile: Heads, attention: Float[Array, "h n m"], own: PyTree) -> tuple[PyTree, PyTree]:
         to_context, delta = own
         gradient = tile.against_values(to_context)
         to_scores = attention * (gradient - delta)
         # A and G are at hand here, so Grad-SAM needs no sweep of its own. Unread, the compiler drops this.
         sums = weighted_rows(jnp.ones_like(delta), gradsam_map(attention, gradient))
-        to_keys = tile.onto_keys(to_scores, tile.queries), tile.onto_keys(attention, to_context), sums
-        return tile.onto_queries(to_scores, tile.keys), to_keys
+        _, to_terms = jax.vjp(lambda terms: terms.added_to(to_scores, tile.mask), tile.by_offset)
+        (terms,) = to_terms(to_scores)
+        to_keys = (
+            tile.onto_keys(to_scores, tile.queries),
+            tile.onto_keys(attention, to_context),
+            sums,
+            terms.by_key,
+        )
+        return (tile.onto_queries(to_scores, tile.keys), terms.by_query), to_keys
 
     delta = (incoming.context * attended.context).sum(-1, keepdims=True)
-    to_queries, (to_keys, to_values, sums) = sweep(in_tile, heads, attended, (incoming.context, delta))
-    to_heads = to_inputs(heads, heads.scale * to_queries, heads.scale * to_keys.mT, to_values.mT)
+    to_queries, to_keys = sweep(in_tile, heads, attended, (incoming.context, delta))
+    (queries, by_query), (keys, values, sums, by_key) = to_queries, to_keys
+    by_offset = replace(heads.by_offset, by_query=by_query, by_key=by_key)
+    to_heads = to_inputs(heads, heads.scale * queries, heads.scale * keys.mT, values.mT, by_offset)
     return to_heads, None if probe is None else sums[:, 0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxplain.models.arithmetic import Activation, centred, inverse_deviation
 from jaxplain.models.attention.attending import Attended
@@ -19,13 +19,16 @@ from jaxplain.rule_sets.gradient import GradientRules
 
 @dataclass(frozen=True)
 class _SecantRules(GradientRules):
-    """LayerNorm's divisor is a constant, and an activation is the line through the origin."""
+    """A norm's divisor is a constant, and an activation is the line through the origin."""
 
     offset: float = 1e-10
 
     def norm(self, layer: Norm, x: Array) -> Array:
         def backward(gradient: Array, _: Array, x: Array, layer: Norm) -> tuple[Array]:
-            return (centred(gradient * layer.arrays[0]) * inverse_deviation(x, layer.epsilon),)
+            return (
+                centred(gradient * layer.arrays[0], layer.centres)
+                * inverse_deviation(x, layer.epsilon, layer.centres),
+            )
 
         return with_backward(lambda x, layer: Rules.norm(self, layer, x), backward)(x, layer)
 
@@ -33,24 +36,39 @@ class _SecantRules(GradientRules):
         return with_backward(function, lambda gradient, out, z: (gradient * ratio(out, z + self.offset),))(z)
 
 
+def _scaled_back(arrays: PyTree, factor: float) -> PyTree:
+    """The arrays themselves, which pass back this factor of their gradient."""
+
+    def scaled(gradient: Array, _: Array) -> Array | None:
+        return factor * gradient if factor else None
+
+    return jax.tree.map(lambda x: on_the_way_back(x, scaled), arrays)
+
+
 class AttnLRPRules(_SecantRules):
     """Achtibat et al. (2024): each factor of a product of activations gets half."""
 
     def attend(self, heads: Heads, probe: Array | None) -> Attended:
-        # The queries and keys lie behind two products, and the values behind one.
-        queries, keys = (
-            on_the_way_back(x, lambda gradient, _: gradient / 4) for x in (heads.queries, heads.keys)
+        # The queries and keys lie behind two products. The values and the terms by position lie behind one.
+        queries, keys = _scaled_back((heads.queries, heads.keys), 1 / 4)
+        values, by_offset = _scaled_back((heads.values, heads.by_offset), 1 / 2)
+        return super().attend(
+            replace(heads, queries=queries, keys=keys, values=values, by_offset=by_offset), probe
         )
-        values = on_the_way_back(heads.values, lambda gradient, _: gradient / 2)
-        return super().attend(replace(heads, queries=queries, keys=keys, values=values), probe)
+
+    def gate(self, gate: Array, x: Array) -> Array:
+        return _scaled_back(gate * x, 1 / 2)
 
 
 class ConservativeRules(_SecantRules):
-    """Ali et al. (2022): attention is a constant."""
+    """Ali et al. (2022): attention and gates are constants."""
 
     def attend(self, heads: Heads, probe: Array | None) -> Attended:
-        queries, keys = (on_the_way_back(x, lambda *_: None) for x in (heads.queries, heads.keys))
-        return super().attend(replace(heads, queries=queries, keys=keys), probe)
+        queries, keys, by_offset = _scaled_back((heads.queries, heads.keys, heads.by_offset), 0)
+        return super().attend(replace(heads, queries=queries, keys=keys, by_offset=by_offset), probe)
+
+    def gate(self, gate: Array, x: Array) -> Array:
+        return _scaled_back(gate, 0) * x
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplain.arrays import namespace
 from jaxplain.errors import JaxplainError
-from jaxplain.families import Family
+from jaxplain.families.family import Family
 from jaxplain.models.heads import CustomHead
 from jaxplain.models.row import Row
 from jaxplain.models.running import check_model

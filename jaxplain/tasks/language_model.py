@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from jaxplain.families import Family
+from jaxplain.families.family import Family
 from jaxplain.tasks.task import Task
 
 
@@ -25,4 +25,4 @@ class LanguageModel(Task):
 
     @classmethod
     def class_name(cls, family: Family) -> str:
-        return family.architecture + family.language_model_class
+        return (family.language_model_architecture or family.architecture) + family.language_model_class

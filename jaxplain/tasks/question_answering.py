@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxplain.errors import JaxplainError
-from jaxplain.families import Family
+from jaxplain.families.family import Family
 from jaxplain.models.row import Row
 from jaxplain.records import ExplanationRecord, Item
 from jaxplain.tasks.labels import as_number
@@ -37,7 +37,11 @@ class QuestionAnswering(Task):
 
     @classmethod
     def head_names(cls, family: Family) -> Mapping[str, str]:
-        return {"output": "qa_outputs"}
+        return family.question_answering
+
+    @classmethod
+    def saved_prefix(cls, family: Family) -> str:
+        return family.question_answering_prefix or family.prefix
 
     def read_index(self, written: Any) -> tuple[int, int]:
         places: Any = list(map(as_number, written.split(","))) if isinstance(written, str) else written

@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxplain.arrays import as_array, is_traced, namespace
 from jaxplain.errors import JaxplainError
-from jaxplain.families import Family
+from jaxplain.families.family import Family
 from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 from jaxplain.records import ExplanationRecord, Item
@@ -84,6 +84,11 @@ class Task(ABC):
     @classmethod
     def class_name(cls, family: Family) -> str:
         return family.architecture + cls.architecture
+
+    @classmethod
+    def saved_prefix(cls, family: Family) -> str:
+        """On the weights of the body."""
+        return family.prefix
 
     @abstractmethod
     def read_index(self, written: Any) -> Any:

@@ -103,7 +103,7 @@ class TextEncoder:
         description = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
         # SentencePiece lists control tokens among its pieces, so it could still choose them.
         pieces = description["model"]["vocab"] if description["model"]["type"] == "Unigram" else []
-        controls = [piece for piece in pieces[:4] + pieces[-1:] if piece[0] in tokenizer.all_special_tokens]
+        controls = [piece for piece in pieces[:8] + pieces[-1:] if piece[0] in tokenizer.all_special_tokens]
         markers = [(piece, piece[1]) for piece in controls if piece[0] in settings.markers]
         for piece in controls:
             piece[1] = -1e4

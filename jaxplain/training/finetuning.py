@@ -19,7 +19,7 @@ from jaxplain.errors import JaxplainError, check_choice, warn
 from jaxplain.jobs.fingerprint import describe, describe_config, digest, without_defaults
 from jaxplain.jobs.journal import saved_format
 from jaxplain.models.config import Precision
-from jaxplain.models.transformer import Transformer, weights_of
+from jaxplain.models.transformer import EMBEDDING_PARTS, Transformer, weights_of
 from jaxplain.options import Between, Count, Seed, Share, Steps, checking_options, keyword_options
 from jaxplain.places import as_place
 from jaxplain.tasks.labels import as_number
@@ -85,7 +85,9 @@ def finetune(
     task = next(task for task in all_tasks().values() if task.gold == gold)
     names = None if labels is None else label_names or _classes_in(labels)
     engine = Engine(
-        load_model(base, dtype, task=task.name, label_names=names, key=head_key, revision=revision)
+        load_model(
+            base, dtype, task=task.name, label_names=names, key=head_key, revision=revision, shard=False
+        )
     )
     config, tokenizer = engine.model.config, load_tokenizer(base, revision=revision)
     check_feeds(tokenizer, config)
@@ -109,8 +111,7 @@ def finetune(
     options = recipe._asdict() | {"label_names": label_names, "label_map": label_map}
     options |= {"max_length": max_length, "dtype": dtype, "penalty": penalty}
     # The head is drawn from the seed, and another machine may round its last bits differently.
-    model = engine.model
-    body = [model.words, model.positions, model.token_types, model.norm, model.blocks]
+    body = [getattr(engine.model, name) for name in (*EMBEDDING_PARTS, "norm", "blocks")]
     identity = {
         "model": digest([describe_config(config), *weights_of(body)]),
         "data": digest(describe((training, held_out))),

@@ -7,7 +7,7 @@ import pytest
 
 import jaxplain as jx
 from jaxplain.scoring.registry import all_methods
-from tests.families import FAMILIES, checkpoint
+from tests.families import FIRST_FAMILIES, checkpoint
 from tests.support import exhaustive, slow
 
 METHODS = [name for name, method in all_methods().items() if method.source != "registered"]
@@ -41,7 +41,7 @@ def cases():
     groups = {"kinds": KINDS, "first": rest[: len(rest) // 2], "second": rest[len(rest) // 2 :]}
     covering = {"bert": "classifier", "gpt2": "qa", "roberta": "regression"}
     covering |= {"distilbert": "one_logit", "xlm-roberta": "multi_label"}
-    for family, task, (label, names) in product(FAMILIES, TASKS, groups.items()):
+    for family, task, (label, names) in product(FIRST_FAMILIES, TASKS, groups.items()):
         is_on_an_edge = label == "kinds" and (family == "bert" or task == "classifier")
         tier = slow if covering[family] == task or is_on_an_edge else exhaustive
         tier = pytest.param if (family, task, label) == ("bert", "classifier", "kinds") else tier

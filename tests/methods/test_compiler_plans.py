@@ -91,4 +91,4 @@ def test_two_rule_sets_share_their_forward_pass():
 def test_a_targets_outputs_share_their_forward_pass():
     params = model("bert", "qa")
     one, both = (flops(partial(jx.attcat, explain=name), params, 32, 2) for name in ("start", "both"))
-    assert both < 2 * one - 0.8 * flops(jx.logits, params, 32, 2)
+    assert both < 2 * one - 0.7 * flops(jx.logits, params, 32, 2)

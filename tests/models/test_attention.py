@@ -1,6 +1,7 @@
 """Attention, whole and in tiles, against its formula: masks, windows, packed texts, key heads and biases."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from jaxplain.models.attention.grid import Grid
 from jaxplain.models.attention.mask import Mask, Reach
-from jaxplain.models.block import Attention
+from jaxplain.models.block import Attention, Places
 from jaxplain.models.layers import Linear
 from jaxplain.models.row import Row
 from jaxplain.models.taps import Taps
@@ -57,9 +58,11 @@ def test_output_and_gradient(reach, key_heads, x64):
     draw = np.random.default_rng(0).standard_normal
     x, incoming, bias = draw((WIDTH, FEATURES)), draw((WIDTH, FEATURES)), draw((HEADS, 2 * FARTHEST + 1))
     qkv, out = draw((FEATURES, (HEADS + 2 * key_heads) * HEAD_SIZE)), draw((HEADS * HEAD_SIZE, FEATURES))
-    attention = Attention(Linear(qkv, None), Linear(out, None), reach, bias)
+    attention = Attention(Linear(qkv, None), Linear(out, None), reach)
+    placed = partial(Places, buckets=tuple(range(2 * FARTHEST + 1)), offset_bias=bias.T)
     config = model().config
-    config = replace(config, heads=HEADS, width=HEADS * config.width // config.heads, dtype="float64")
+    sizes = {"heads": HEADS, "key_heads": key_heads, "head_size": HEAD_SIZE}
+    config = replace(config, **sizes, score_divisor=config.head_width, dtype="float64")
 
     def with_gradient(function, row):
         output, pull_back = jax.vjp(lambda x: jnp.where(row.real[:, None], function(x), 0), x)
@@ -69,7 +72,10 @@ def test_output_and_gradient(reach, key_heads, x64):
     def ours(row):
         rules = GradientRules(config, layer=0, membership=row.membership)
         masks = Mask.of(row, reach, None), Mask.of(row, reach, Grid(count=5, size=5, heads=2))
-        return [with_gradient(lambda x, m=mask: attention(x, m, rules, Taps(), None), row) for mask in masks]
+        return [
+            with_gradient(lambda x, m=mask: attention(x, placed(m), rules, Taps(), None), row)
+            for mask in masks
+        ]
 
     @jax.jit
     def formula(row, visible):

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,7 +12,19 @@ from jaxplain.devices.engine import ByToken, Engine, Work
 from jaxplain.passes.forward import Forward
 from jaxplain.rule_sets.gradient import GradientRules
 from jaxplain.text.encoding import encoder_for
-from tests.families import FAMILIES, FOLDER, HEADS, PAIRS, TEXTS, explainer, model, on_the_left, tokenizer
+from tests.families import (
+    FIRST_FAMILIES,
+    FOLDER,
+    HEADS,
+    PAIRS,
+    RECENT_FAMILIES,
+    TEXTS,
+    WITHOUT_PEER,
+    explainer,
+    model,
+    on_the_left,
+    tokenizer,
+)
 from tests.support import error, exhaustive, slow
 
 
@@ -26,7 +39,7 @@ def expected(family, head, row, name):
 
 
 @pytest.mark.parametrize("head", ["classifier", *map(slow, HEADS[1:])])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FIRST_FAMILIES)
 def test_padded_on_either_side(family, head):
     right = jx.encode(tokenizer(family), TEXTS, PAIRS, pad_to=24)
     batch = {name: np.concatenate([rows, on_the_left(right)[name]]) for name, rows in right.items()}
@@ -43,6 +56,30 @@ def test_padded_on_either_side(family, head):
             assert error(values, expected(family, head, place % len(TEXTS), name)) < 1e-4, name
 
 
+@pytest.mark.parametrize("family", RECENT_FAMILIES)
+def test_a_recent_familys_insides(family):
+    batch = on_the_left(jx.encode(tokenizer(family), TEXTS, PAIRS))
+    ours = jax.tree.map(np.asarray, jx.intermediates(model(family), batch))
+    for row, real in enumerate(batch["attention_mask"].astype(bool)):
+        found = {
+            "input_ids": batch["input_ids"][row, real],
+            "logits": ours.logits[row],
+            "attentions": ours.attentions[row][:, :, real][..., real],
+            "hidden_states": ours.hidden_states[row][:, real],
+        }
+        for name, values in found.items():
+            assert error(values, expected(family, "classifier", row, name)) < 1e-4, name
+
+
+@pytest.mark.parametrize("head", [*map(slow, ["qa", "lm"]), *map(exhaustive, HEADS[1:4])])
+@pytest.mark.parametrize("family", RECENT_FAMILIES)
+def test_a_recent_familys_other_heads(family, head):
+    if (family, head) == WITHOUT_PEER:
+        pytest.skip("transformers has no such class")
+    logits = jx.logits(model(family, head), jx.encode(tokenizer(family), TEXTS[1], PAIRS[1]))
+    assert error(logits[0], expected(family, head, 1, "logits")) < 1e-4
+
+
 def _everything(params, row, *_):
     forward = Forward(params, row, GradientRules(params.config), prune=False)
     # Each query's attention, moved so that its own text's keys come first.
@@ -55,7 +92,7 @@ def _everything(params, row, *_):
 
 
 @pytest.mark.parametrize("head", [*map(slow, ["classifier", "qa", "lm"]), *map(exhaustive, HEADS[1:4])])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FIRST_FAMILIES)
 def test_packed(family, head):
     texts = [text.tokens for text in encoder_for(tokenizer(family))(TEXTS, PAIRS)]
     results = Engine(model(family, head)).run(Work(_everything, texts))

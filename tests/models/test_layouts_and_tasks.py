@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from jaxplain.families import FAMILIES
+from jaxplain.families.table import FAMILIES
 from jaxplain.models.config import Layout
 from jaxplain.tasks.target import Outputs
 from jaxplain.tasks.task import Task, all_tasks
@@ -36,11 +36,11 @@ def test_only_the_tables_name_a_family_or_a_task():
 )
 def test_any_choice_goes_with_any_other(causal, pre_norm, reads_last, monkeypatch, x64):
     """DecompX writes the block out for itself, so its sum is a second computation of the logit."""
-    layout = Layout(causal=causal, pre_norm=pre_norm, reads_last=reads_last)
+    usual, layout = model(dtype="float64"), Layout(causal=causal, pre_norm=pre_norm, reads_last=reads_last)
     monkeypatch.setitem(FAMILIES, "bert", replace(FAMILIES["bert"], layout=layout))
     params, batch = jx.load_model(checkpoint(), "float64"), on_the_left(jx.encode(tokenizer(), TEXTS))
     logits = np.asarray(jx.logits(params, batch))
-    assert error(logits, jx.logits(model(dtype="float64"), batch)) > 1e-3
+    assert error(logits, jx.logits(usual, batch)) > 1e-3
     assert error(jx.decompx(params, batch, 1).sum(-1), logits[:, 1]) < 1e-7
     packed = jx.Explainer(params, tokenizer()).explain(TEXTS, "random")
     assert (

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import zipfile
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from flax import nnx
 from safetensors.numpy import load_file, save_file
 
 import jaxplain as jx
-from tests.families import FAMILIES, TEXTS, checkpoint, model, tokenizer
+from tests.families import FAMILIES, TEXTS, WITHOUT_PEER, checkpoint, model, tokenizer
 from tests.support import error
 
 
@@ -163,8 +164,10 @@ def test_float64_needs_x64():
         jx.load_model(checkpoint(), "float64")
 
 
-@pytest.mark.parametrize("head", ["classifier", "regression", "qa", "lm"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "head"),
+    [own for own in product(FAMILIES, ["classifier", "regression", "qa", "lm"]) if own != WITHOUT_PEER],
+)
 def test_saving_keeps_everything(family, head, tmp_path):
     jx.save_model(original := model(family, head), tmp_path)
     loaded = jx.load_model(tmp_path)

@@ -12,8 +12,8 @@ import jax
 import pytest
 
 import jaxplain as jx
-from tests.families import FAMILIES, VOCABULARY_SIZE, checkpoint
-from tests.support import error
+from tests.families import FAMILIES, RECENT_FAMILIES, VOCABULARY_SIZE, checkpoint, model
+from tests.support import error, exhaustive
 
 pytestmark = pytest.mark.peer
 torch = pytest.importorskip("torch")
@@ -21,11 +21,48 @@ hf = pytest.importorskip("transformers")
 
 ACTIVATIONS = ["gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "relu", "silu"]
 _BERT = {"hidden_act": ACTIVATIONS, "layer_norm_eps": [1e-12, 1e-2], "num_attention_heads": [1, 4]}
+_ROTARY = {
+    "rope_theta": [20.0],
+    "rope_parameters": [None],
+    "rope_scaling": [
+        {"type": "linear", "factor": 2.0},
+        {"rope_type": "yarn", "factor": 2.0, "beta_fast": 4, "truncate": False, "attention_factor": 1.5},
+    ],
+}
 CONFIGS = {
     "bert": _BERT | {"is_causal": [False]},
     "roberta": _BERT | {"pad_token_id": [1]},
     "xlm-roberta": _BERT,
     "distilbert": {"activation": ACTIVATIONS, "sinusoidal_pos_embds": [True], "num_attention_heads": [1, 4]},
+    "camembert": _BERT,
+    "electra": _BERT,
+    "mpnet": {"hidden_act": ACTIVATIONS, "layer_norm_eps": [1e-2]},
+    "deberta-v2": _BERT
+    | {
+        "pos_att_type": ["c2p", "p2c|c2p", ["p2c"], None],
+        "norm_rel_ebd": ["none"],
+        "max_relative_positions": [-1, 20],
+        "pooler_hidden_act": ["tanh"],
+    },
+    "modernbert": {
+        "hidden_activation": ACTIVATIONS,
+        "classifier_pooling": ["cls"],
+        "local_attention": [3, 20],
+        "layer_types": [None, ["sliding_attention", "full_attention"]],
+        "rope_parameters": [None],
+        "global_rope_theta": [30.0],
+        "norm_eps": [1e-2],
+    },
+    "llama": {"hidden_act": ACTIVATIONS} | _ROTARY,
+    "mistral": {"sliding_window": [None, 1, 9]} | _ROTARY,
+    "qwen2": {"layer_types": [None], "max_window_layers": [0, 2]} | _ROTARY,
+    "qwen3": _ROTARY,
+    "gemma3_text": {
+        "layer_types": [None],
+        "rope_parameters": [None],
+        "rope_local_base_freq": [20.0],
+        "query_pre_attn_scalar": [3],
+    },
     "gpt2": {
         "activation_function": ACTIVATIONS,
         "layer_norm_epsilon": [1e-2],
@@ -61,9 +98,13 @@ def update(path, changes):
 
 @pytest.mark.filterwarnings("ignore::jaxplain.errors.JaxplainWarning")
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(4, 16))]
+    ("family", "seed"),
+    [
+        (pytest.param if seed < (2 if family in RECENT_FAMILIES else 4) else exhaustive)(family, seed)
+        for family in FAMILIES
+        for seed in range(16)
+    ],
 )
-@pytest.mark.parametrize("family", FAMILIES)
 def test_the_prediction_is_that_of_transformers(family, seed, tmp_path):
     generator, folder = (
         random.Random(f"{family} {seed}"),
@@ -79,7 +120,7 @@ def test_the_prediction_is_that_of_transformers(family, seed, tmp_path):
     texts, pairs = ([" ".join(["a", *generator.choices(words, k=n)]) for n in (1, 4, 40)] for _ in range(2))
     pairs = generator.choice([pairs[::-1], pairs, None])
     changes = drawn(generator, CONFIGS.get(family, {}) | PROBLEMS)
-    if family == "gpt2":
+    if model(family).config.layout.reads_last:
         last_id = tokenizer(texts[0], pairs and pairs[0])["input_ids"][-1]
         changes["pad_token_id"] = generator.choice([None, tokenizer.eos_token_id, last_id])
     update(folder / "config.json", changes)

@@ -1,16 +1,28 @@
 """Write `families/`: tiny tokenizers, and what PyTorch `transformers` gives for tiny random models.
 
-Run `python -m tests.reference.make_families`, with PyTorch installed.
+Run `python -m tests.reference.make_families`, with PyTorch installed. It adds only what is missing.
 """
 
 import json
 import string
+from copy import deepcopy
+from itertools import product
 
 import numpy as np
 import torch
 import transformers as hf
 
-from tests.families import FAMILIES, FOLDER, HEADS, PAIRS, TEXTS, VOCABULARY_SIZE, draw
+from tests.families import (
+    FAMILIES,
+    FOLDER,
+    HEADS,
+    PAIRS,
+    RECENT_FAMILIES,
+    TEXTS,
+    VOCABULARY_SIZE,
+    WITHOUT_PEER,
+    draw,
+)
 
 WORDS = "the a film is was good bad fine dull not and plot cast who what where in of it ann paris lives cue".split()  # noqa: SIM905
 CLASSES = {"qa": "ForQuestionAnswering", "lm": "ForMaskedLM"}
@@ -19,6 +31,42 @@ SETTINGS = {
     "multi_label": {"num_labels": 3, "problem_type": "multi_label_classification"},
     "one_logit": {"num_labels": 1},
     "regression": {"num_labels": 1, "problem_type": "regression"},
+}
+
+
+DECODERS = ("gpt2", "llama", "mistral", "qwen2", "qwen3", "gemma3_text")
+_DECODER = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 6, "rms_norm_eps": 1e-2}
+_TRAINED = {"rope_theta": 50.0, "factor": 4.0, "original_max_position_embeddings": 16}
+# Far from the defaults, and with windows and buckets that texts of a dozen tokens outgrow.
+UNUSUAL = {
+    "distilbert": {"hidden_dim": 24},
+    "gpt2": {"n_inner": 24},
+    "electra": {"embedding_size": 12},
+    "deberta-v2": {
+        "relative_attention": True,
+        "share_att_key": True,
+        "pos_att_type": ["p2c", "c2p"],
+        "position_buckets": 6,
+        "max_relative_positions": 10,
+        "norm_rel_ebd": "layer_norm",
+        "position_biased_input": False,
+    },
+    "modernbert": {"local_attention": 6, "classifier_pooling": "mean", "classifier_activation": "silu"},
+    "llama": _DECODER
+    | {
+        "rope_parameters": _TRAINED | {"rope_type": "llama3", "low_freq_factor": 0.5, "high_freq_factor": 2.0}
+    },
+    "mistral": _DECODER | {"sliding_window": 4, "num_key_value_heads": 1},
+    "qwen2": _DECODER | {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+    "qwen3": _DECODER | {"rope_parameters": _TRAINED | {"rope_type": "yarn"}, "tie_word_embeddings": True},
+    "gemma3_text": _DECODER
+    | {
+        "sliding_window": 3,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "query_pre_attn_scalar": 11,
+        "final_logit_softcapping": 2.0,
+        "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+    },
 }
 
 
@@ -44,6 +92,7 @@ def tokenizers():
         "distilbert": hf.DistilBertTokenizer(vocab=pieces),
         "roberta": hf.RobertaTokenizer().train_new_from_iterator(corpus, VOCABULARY_SIZE),
         "gpt2": hf.GPT2Tokenizer().train_new_from_iterator(corpus, VOCABULARY_SIZE),
+        "llama": hf.AutoTokenizer.from_pretrained(FOLDER / "gpt2", bos_token="<s>", add_bos_token=True),
         "xlm-roberta": hf.XLMRobertaTokenizer(
             vocab=[*controls, *((piece, -2.0) for piece in unigrams), ("<mask>", 0.0)]
         ),
@@ -57,49 +106,48 @@ def configured(family, head, tokenizer):
         "num_attention_heads": 2,
         "vocab_size": VOCABULARY_SIZE,
     }
-    own = {"distilbert": {"hidden_dim": 24}, "gpt2": {"n_inner": 24}}.get(family, {"intermediate_size": 24})
-    own["max_position_embeddings"] = 64 + (tokenizer.pad_token_id + 1 if "roberta" in family else 0)
+    own = ({} if family in ("distilbert", "gpt2") else {"intermediate_size": 24}) | UNUSUAL.get(family, {})
+    has_offset = family in ("roberta", "xlm-roberta", "camembert", "mpnet")
+    own["max_position_embeddings"] = 64 + (tokenizer.pad_token_id + 1 if has_offset else 0)
     own |= {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("pad", "bos", "eos")}
-    return hf.AutoConfig.for_model(family, **sizes, **own, **SETTINGS.get(head, {}))
+    return hf.AutoConfig.for_model(family, **deepcopy(sizes | own | SETTINGS.get(head, {})))
+
+
+def outputs_of(model, tokenizer, head, with_insides):
+    for row, (text, pair) in enumerate(zip(TEXTS, PAIRS, strict=True)):
+        inputs = tokenizer(text, pair, return_tensors="pt")
+        with torch.no_grad():
+            out = model.double().eval()(**inputs, output_attentions=True, output_hidden_states=True)
+        logits = torch.stack([out.start_logits, out.end_logits], -1) if head == "qa" else out.logits
+        found = {"input_ids": inputs["input_ids"][0], "logits": logits[0]}
+        if with_insides:
+            found |= {"attentions": torch.cat(out.attentions), "hidden_states": torch.cat(out.hidden_states)}
+        yield from ((f"{row}/{name}", value.float().numpy()) for name, value in found.items())
 
 
 def main():
-    checkpoints, outputs = {}, {}
-    for family, tokenizer in tokenizers().items():
-        assert family in FAMILIES and len(tokenizer) <= VOCABULARY_SIZE
-        tokenizer.save_pretrained(FOLDER / family)
-        path = FOLDER / family / "tokenizer.json"
-        path.write_text(json.dumps(json.loads(path.read_text())) + "\n")
-        for head in HEADS:
-            kind = (
-                "ForCausalLM"
-                if (family, head) == ("gpt2", "lm")
-                else CLASSES.get(head, "ForSequenceClassification")
-            )
-            model = getattr(hf, f"AutoModel{kind}").from_config(
-                configured(family, head, tokenizer), attn_implementation="eager"
-            )
-            shapes = {name: list(weight.shape) for name, weight in model.named_parameters()}
-            model.load_state_dict(
-                {name: torch.tensor(draw(name, shape)) for name, shape in shapes.items()}, strict=False
-            )
-            config = model.config.to_diff_dict() | {"architectures": [type(model).__name__]}
-            checkpoints[f"{family}/{head}"] = {"config": config, "shapes": shapes}
-            for row, (text, pair) in enumerate(zip(TEXTS, PAIRS, strict=True)):
-                inputs = tokenizer(text, pair, return_tensors="pt")
-                with torch.no_grad():
-                    out = model.double().eval()(**inputs, output_attentions=True, output_hidden_states=True)
-                found = {
-                    "input_ids": inputs["input_ids"][0],
-                    "logits": (
-                        torch.stack([out.start_logits, out.end_logits], -1) if head == "qa" else out.logits
-                    )[0],
-                    "attentions": torch.cat(out.attentions),
-                    "hidden_states": torch.cat(out.hidden_states),
-                }
-                outputs |= {
-                    f"{family}/{head}/{row}/{name}": value.float().numpy() for name, value in found.items()
-                }
+    checkpoints = json.loads((FOLDER / "checkpoints.json").read_text())
+    outputs = dict(np.load(FOLDER / "outputs.npz"))
+    for name, tokenizer in tokenizers().items():
+        if not (path := FOLDER / name / "tokenizer.json").exists():
+            tokenizer.save_pretrained(path.parent)
+            path.write_text(json.dumps(json.loads(path.read_text())) + "\n")
+    for family, head in product(FAMILIES, HEADS):
+        if (key := f"{family}/{head}") in checkpoints or (family, head) == WITHOUT_PEER:
+            continue
+        tokenizer = hf.AutoTokenizer.from_pretrained(FOLDER / RECENT_FAMILIES.get(family, family))
+        assert len(tokenizer) <= VOCABULARY_SIZE
+        is_causal = head == "lm" and family in DECODERS
+        kind = "ForCausalLM" if is_causal else CLASSES.get(head, "ForSequenceClassification")
+        config = configured(family, head, tokenizer)
+        model = getattr(hf, f"AutoModel{kind}").from_config(config, attn_implementation="eager")
+        shapes = {name: list(weight.shape) for name, weight in model.named_parameters()}
+        weights = {name: torch.tensor(draw(name, shape)) for name, shape in shapes.items()}
+        model.load_state_dict(weights, strict=False)
+        stored = model.config.to_diff_dict() | {"architectures": [type(model).__name__]}
+        checkpoints[key] = {"config": stored, "shapes": shapes}
+        with_insides = head == "classifier" or family not in RECENT_FAMILIES
+        outputs |= {f"{key}/{name}": own for name, own in outputs_of(model, tokenizer, head, with_insides)}
     (FOLDER / "checkpoints.json").write_text(json.dumps(checkpoints) + "\n")
     np.savez_compressed(FOLDER / "outputs.npz", **outputs)
 

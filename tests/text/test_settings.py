@@ -57,9 +57,8 @@ def test_what_cannot_be_followed_is_named(family, settings, message, tmp_path):
         jx.Explainer(folder_with(tmp_path, family, **settings))
 
 
-def test_a_lone_sentencepiece_file_names_its_packages(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxplain.checkpoints.tokenizer.find_spec", lambda name: None)
+def test_a_damaged_sentencepiece_file_is_refused(tmp_path):
     folder = folder_with(tmp_path, "xlm-roberta")
     (folder / "tokenizer.json").rename(folder / "sentencepiece.bpe.model")
-    with pytest.raises(jx.JaxplainError, match="pip install sentencepiece protobuf"):
+    with pytest.raises(jx.JaxplainError, match="Cannot read .*its tokenizer"):
         jx.load_tokenizer(folder)

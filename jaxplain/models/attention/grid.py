@@ -18,18 +18,20 @@ class Grid:
     heads: int  # in one tile
 
     @classmethod
-    def for_row(cls, width: int, config: Config, hides_much: bool) -> Self | None:
+    def for_row(cls, width: int, config: Config, causal: bool, window: int | None) -> Self | None:
         """None for a row so short that keeping its whole matrix is faster."""
         if jax.default_backend() == "cpu":
             # Smaller products run on one core, and larger tiles leave the cache.
-            longest_dense, alignment, largest = 256, 16, 512 if hides_much else 1024
+            longest_dense, alignment, largest = 256, 16, 512 if causal else 1024
         else:
             longest_dense, alignment, largest = 1024, 128, 1024
         if width <= (config.tile or longest_dense):
             return None
+        if window is not None:  # most of a tile that is wider than the window would be hidden
+            largest = min(largest, max(window, 128))
         count = ceil_div(width, config.tile or largest)
         size = config.tile or alignment * ceil_div(width, count * alignment)
-        if jax.default_backend() != "cpu":
+        if jax.default_backend() != "cpu" or (window is not None and size <= 128):
             return cls(count, size, config.heads)
         return cls(count, size, heads=2 if size <= 512 and config.heads % 2 == 0 else 1)
 

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxplain.arrays import entry
 from jaxplain.models.arithmetic import product
 from jaxplain.models.attention.mask import Mask
+from jaxplain.models.attention.offsets import OffsetTerms
 
 
 @jax.tree_util.register_dataclass
@@ -19,14 +21,16 @@ class Heads:
     queries: Float[Array, "H n d"]
     keys: Float[Array, "H m d"]
     values: Float[Array, "H m d"]
-    offset_bias: Float[Array, "H 2R+1"] | None  # added to a score, for the offsets -R to R and beyond
+    by_offset: OffsetTerms
     mask: Mask
     scale: float = field(metadata={"static": True})
     dtype: str = field(metadata={"static": True})
 
     def at(self, places: Int[Array, " n"]) -> Self:
         """For some of the queries."""
-        return replace(self, queries=self.queries[:, places], mask=self.mask.at(places))
+        queries, by_query = entry((self.queries, self.by_offset.by_query), (slice(None), places))
+        by_offset = replace(self.by_offset, by_query=by_query)
+        return replace(self, queries=queries, by_offset=by_offset, mask=self.mask.at(places))
 
     @property
     def products(self) -> Float[Array, "H n m"]:
@@ -35,11 +39,7 @@ class Heads:
     @property
     def scores(self) -> Float[Array, "H n m"]:
         """-inf at hidden keys."""
-        scores = self.products + jnp.where(self.mask.visible, 0, -jnp.inf)
-        if self.offset_bias is None:
-            return scores
-        farthest = self.offset_bias.shape[-1] // 2
-        return scores + self.offset_bias[:, farthest + self.mask.offsets.clip(-farthest, farthest)]
+        return self.by_offset.added_to(self.products, self.mask) + jnp.where(self.mask.visible, 0, -jnp.inf)
 
     def weights(self) -> Float[Array, "H n T"]:
         """The attention matrix A, whole."""

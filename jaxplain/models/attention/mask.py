@@ -17,11 +17,6 @@ class Reach:
     causal: bool = False
     window: int | None = None  # the greatest distance between a query and a key that it sees
 
-    @property
-    def hides_much(self) -> bool:
-        """If so, smaller tiles let more be skipped."""
-        return self.causal or self.window is not None
-
 
 class Side(NamedTuple):
     """The queries or the keys."""

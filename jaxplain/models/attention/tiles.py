@@ -15,6 +15,7 @@ from jaxplain.models.attention.mask import Mask
 # (tile, arrays [h, n, c] of its queries) -> (results [h, n, c] for its queries, [h, c, m] for its keys)
 TileFunction = Callable[[Heads, PyTree], tuple[PyTree, PyTree]]
 _add = partial(jax.tree.map, operator.add)
+_transposed = partial(jax.tree.map, jnp.matrix_transpose)
 # A derivative makes each tile again, in place of keeping them all.
 _step = partial(jax.checkpoint, prevent_cse=False)
 
@@ -34,15 +35,18 @@ def over_tiles(
     query_sides, key_sides = mask.queries.cut(grid), mask.keys.cut(grid)
 
     def of_group(arrays: PyTree) -> tuple[PyTree, PyTree]:
-        (queries, own, keys, values), offset_bias = arrays
-
         def in_tile(query_tile: PyTree, key_tile: PyTree) -> tuple[PyTree, PyTree]:
-            (queries, own, query_side), (keys, values, key_side) = query_tile, key_tile
-            tile = replace(heads, queries=queries, keys=keys, values=values, offset_bias=offset_bias)
+            ((queries, query_terms, own), query_side), ((keys, values, key_terms), key_side) = (
+                query_tile,
+                key_tile,
+            )
+            by_offset = replace(heads.by_offset, by_query=query_terms, by_key=_transposed(key_terms))
+            tile = replace(heads, queries=queries, keys=keys, values=values, by_offset=by_offset)
             return function(replace(tile, mask=Mask(query_side, key_side, mask.reach)), own)
 
-        tiles = (queries, own, query_sides), (keys, values, key_sides)
-        return _nested_loops(jax.jit(in_tile), *tiles, needed, merge)
+        return _nested_loops(
+            jax.jit(in_tile), (arrays[0], query_sides), (arrays[1], key_sides), needed, merge
+        )
 
     def grouped(x: Shaped[Array, "H ..."]) -> Shaped[Array, "groups h ..."]:
         return x.reshape(-1, grid.heads, *x.shape[1:])
@@ -53,8 +57,9 @@ def over_tiles(
     def as_whole(axis: int, tiles: Shaped[Array, "groups count h ..."]) -> Shaped[Array, "H ..."]:
         return jax.lax.collapse(grid.joined(tiles.swapaxes(0, 1), axis + 1, tokens), 0, 2)
 
-    by_token = jax.tree.map(as_tiles, (heads.queries, by_query, heads.keys, heads.values))
-    to_queries, to_keys = jax.lax.map(_step(of_group), (by_token, jax.tree.map(grouped, heads.offset_bias)))
+    of_queries = heads.queries, heads.by_offset.by_query, by_query
+    of_keys = heads.keys, heads.values, _transposed(heads.by_offset.by_key)
+    to_queries, to_keys = jax.lax.map(_step(of_group), jax.tree.map(as_tiles, (of_queries, of_keys)))
     return jax.tree.map(partial(as_whole, 1), to_queries), jax.tree.map(partial(as_whole, 2), to_keys)
 
 
@@ -71,7 +76,8 @@ def _nested_loops(
 
     def zeros(shapes: PyTree, *stacked: int) -> PyTree:
         # Unlike jnp.zeros, these vary over devices as the queries do, which shard_map relies on.
-        return jax.tree.map(lambda x: jnp.zeros_like(query_tiles[0], x.dtype, (*stacked, *x.shape)), shapes)
+        queries = jax.tree.leaves(query_tiles)[0]
+        return jax.tree.map(lambda x: jnp.zeros_like(queries, x.dtype, (*stacked, *x.shape)), shapes)
 
     def along_keys(key_sums: PyTree, band: PyTree) -> tuple[PyTree, PyTree]:
         query_tile, needed_keys = band

@@ -1,0 +1,108 @@
+"""Which head a model gets: the one that its checkpoint holds, or a fresh one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxplain.checkpoints.config_file import USUAL_PROBLEM_TYPE
+from jaxplain.checkpoints.parts import head_parts
+from jaxplain.checkpoints.weights import Stored
+from jaxplain.errors import JaxplainError
+from jaxplain.families.family import Json
+from jaxplain.families.table import FAMILIES
+from jaxplain.models.config import Config
+from jaxplain.tasks.labels import named_classes
+from jaxplain.tasks.task import Task, all_tasks
+
+INITIAL_DEVIATION = 0.02
+
+
+def _is_fine_tuned(raw: Json) -> bool:
+    return any(
+        kind in name for name in raw.get("architectures") or () for kind in ("Classification", "Answering")
+    )
+
+
+def with_fresh_task(
+    config: Config, raw: Json, task: type[Task], count: int | None, labels: Sequence[str] | None
+) -> Config:
+    if task.is_pretraining:
+        raise JaxplainError("A fresh head cannot be a language model's. Leave out num_labels and key.")
+    if not (config.base_model or _is_fine_tuned(raw)):
+        folder = Path(config.name).expanduser()
+        config = replace(config, base_model=str(folder.resolve()) if folder.is_dir() else config.name)
+    return task.configure(config, task.fixed_labels or named_classes(count or len(labels or ()), labels))
+
+
+def fresh_head(config: Config, tensors: Mapping[str, Stored], key: PRNGKeyArray) -> dict[str, Stored]:
+    family, fresh = FAMILIES[config.family], {}
+    # Pre-training has made BERT's pooler, and the layers that ModernBERT's heads share. They stay.
+    pretrained = (family.prefix, *(f"{name}." for name in family.language_model.values()))
+    for index, part in enumerate(head_parts(config, tied=True).values()):
+        for name, shape in part.shapes().items():
+            if name.startswith(pretrained) and name in tensors:
+                continue
+            if len(shape) > 1:
+                drawn = INITIAL_DEVIATION * jax.random.normal(
+                    jax.random.fold_in(key, index), shape, "float32"
+                )
+            else:
+                drawn = jnp.full(shape, name.endswith("weight"), "float32")
+            fresh[name] = Stored.of(np.asarray(drawn))
+    return fresh
+
+
+def stored_task(config: Config, raw: Json, tensors: Mapping[str, Any], wanted: str | None) -> type[Task]:
+    """The wanted task, or of those whose head is there the one that config.json speaks for."""
+    architecture = str((raw.get("architectures") or [""])[0])
+    stored = [
+        task
+        for task in all_tasks().values()
+        if task.is_stored(FAMILIES[config.family], architecture, tensors)
+    ]
+    is_known = any(architecture.endswith(task.architecture) for task in all_tasks().values())
+    if not is_known and architecture.endswith(
+        ("ForTokenClassification", "ForMultipleChoice", "DoubleHeadsModel")
+    ):
+        raise JaxplainError(
+            f"{config.name} is a {architecture}. Choose a model for sequence classification or question answering."
+        )
+    if wanted:
+        stored = [task for task in stored if task.name == wanted]
+    elif _is_fine_tuned(raw):
+        stored = [task for task in stored if not task.is_pretraining]
+    if not stored:
+        remedy = (
+            "Name the pre-trained checkpoint that it was fine-tuned from."
+            if wanted and all_tasks()[wanted].is_pretraining
+            else "Choose a fine-tuned checkpoint, or add a fresh head with load_model(..., num_labels=N, key=KEY)."
+        )
+        raise JaxplainError(f"{config.name} has no {(wanted or 'task').replace('_', '-')} head. {remedy}")
+
+    def claim(task: type[Task]) -> tuple[bool, ...]:
+        is_declared = task.problem_type == (raw.get("problem_type") or USUAL_PROBLEM_TYPE)
+        return not task.is_pretraining, architecture.endswith(task.architecture), is_declared
+
+    return max(stored, key=claim)
+
+
+def with_stored_labels(
+    config: Config, raw: Json, tensors: Mapping[str, Any], task: type[Task], labels: Sequence[str] | None
+) -> Config:
+    if task.fixed_labels is not None:
+        return task.configure(config, task.fixed_labels)
+    count = tensors[f"{task.head_names(FAMILIES[config.family])['output']}.weight"].shape[0]
+    if labels is None and (named := raw.get("id2label")):
+        if sorted(named) != sorted(map(str, range(count))):
+            raise JaxplainError(
+                f"id2label of {config.name} does not number its {count} outputs from 0. "
+                "Correct config.json, or pass load_model(..., label_names=[...])."
+            )
+        labels = [named[str(index)] for index in range(len(named))]
+    return task.configure(config, named_classes(count, labels))

@@ -1,0 +1,197 @@
+"""Logits, gradients and relevance of the recent families, against PyTorch on the same folders."""
+
+import json
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+
+import jaxplain as jx
+from jaxplain.families.positions import deberta_buckets, t5_buckets
+from tests.families import HEADS, PAIRS, RECENT_FAMILIES, TEXTS, WITHOUT_PEER, checkpoint, model, tokenizer
+from tests.support import error
+
+pytestmark = pytest.mark.peer
+torch = pytest.importorskip("torch")
+hf = pytest.importorskip("transformers")
+METHODS = {"gradsam": "gradsam", "saliency": "gradient_x_input:wrt=word_embedding"}
+
+
+@contextmanager
+def wholly_in_float64(folder):
+    """transformers takes norms, rotations and softmaxes in float32, whatever the model's type."""
+    loaded, usual = classifier(folder), torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    with (
+        mock.patch.multiple(torch, float32=torch.float64, float=torch.float64),
+        mock.patch.object(torch.Tensor, "float", torch.Tensor.double),
+        mock.patch("transformers.models.deberta_v2.modeling_deberta_v2.scaled_size_sqrt", root_of_size),
+    ):
+        try:
+            loaded.config.dtype = torch.float64
+            peer = type(loaded)(loaded.config).eval()  # made here, for its rotary frequencies
+            peer.load_state_dict(loaded.state_dict())
+            yield peer
+        finally:
+            torch.set_default_dtype(usual)
+
+
+def root_of_size(queries, factor):
+    return torch.tensor(queries.size(-1) * factor * 1.0).sqrt()
+
+
+def classifier(folder):
+    return hf.AutoModelForSequenceClassification.from_pretrained(
+        folder, attn_implementation="eager", dtype=torch.float32
+    ).eval()
+
+
+def by_autograd(peer, batch):
+    inputs = {name: torch.tensor(batch[name]).long() for name in ("input_ids", "token_type_ids")}
+    words = peer.get_input_embeddings()(inputs.pop("input_ids")).detach().requires_grad_()
+    out = peer(
+        inputs_embeds=words, **inputs if inputs["token_type_ids"].any() else {}, output_attentions=True
+    )
+    *to_attention, to_words = torch.autograd.grad(out.logits[0, 0], [*out.attentions, words])
+    maps = torch.cat([a * g.relu() for a, g in zip(out.attentions, to_attention, strict=True)])
+    found = {
+        "logits": out.logits,
+        "gradsam": maps.mean((0, 1, 2))[None],
+        "saliency": (words * to_words).sum(-1),
+    }
+    return {name: value.detach().numpy() for name, value in found.items()}
+
+
+def errors(params, batch, expected):
+    ours = jx.attribute(params, batch, METHODS, 0) | {"logits": jx.logits(params, batch)}
+    return {name: error(ours[name], expected[name]) for name in expected}
+
+
+@pytest.mark.parametrize("family", RECENT_FAMILIES)
+def test_logits_and_gradients_in_float64(family, x64):
+    batch = jx.encode(tokenizer(family), TEXTS[1], PAIRS[1])
+    with wholly_in_float64(checkpoint(family)) as peer:
+        expected = by_autograd(peer, batch)
+    assert max(errors(model(family, dtype="float64"), batch, expected).values()) < 1e-8
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    "name",
+    [
+        "answerdotai/ModernBERT-base",
+        "sentence-transformers/all-mpnet-base-v2",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    ],
+)
+def test_real_weights_under_a_fresh_head(name, tmp_path):
+    """The text outgrows ModernBERT's window and MPNet's buckets."""
+    params, own = jx.load_model(name, num_labels=2), jx.load_tokenizer(name)
+    jx.save_model(params, tmp_path)
+    peer, original = (
+        classifier(tmp_path),
+        hf.AutoModel.from_pretrained(name, dtype=torch.float32),
+    )
+    assert all(
+        torch.equal(weight, original.get_parameter(key)) for key, weight in peer.base_model.named_parameters()
+    )
+    batch = jx.encode(own, "Ann lives in Paris, by the river, and finds the films there rather dull. " * 9)
+    assert max(errors(params, batch, by_autograd(peer, batch)).values()) < 1e-3
+
+
+class Scaled(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x, factor: setattr(ctx, "factor", factor) or x.clone())
+    backward = staticmethod(lambda ctx, gradient: (gradient * ctx.factor, None))
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text"])
+@pytest.mark.parametrize("method", ["attn_lrp", "cp_lrp"])
+def test_modified_gradients_follow_their_rules(method, family, x64):
+    queries_and_keys, values, gate, product = (
+        (1 / 4, 1 / 2, 1, 1 / 2) if method == "attn_lrp" else (0, 1, 0, 1)
+    )
+
+    def constant_divisor(module, inputs, output):
+        (x,) = inputs
+        return output.detach() + (output / x).detach() * (x - x.detach())
+
+    def secant(module, inputs, output):
+        (z,) = inputs
+        return Scaled.apply(output.detach() + (output / (z + 1e-10)).detach() * (z - z.detach()), gate)
+
+    batch = jx.encode(tokenizer(family), TEXTS[1], PAIRS[1])
+    with wholly_in_float64(checkpoint(family)) as peer:
+        for name, module in peer.named_modules():
+            if "Norm" in type(module).__name__ or name.endswith("act_fn"):
+                module.register_forward_hook(secant if name.endswith("act_fn") else constant_divisor)
+            if factor := {"q_proj": [queries_and_keys], "k_proj": [queries_and_keys], "v_proj": [values]}.get(
+                name[-6:]
+            ):
+                module.register_forward_hook(
+                    lambda _, __, output, factor=factor: Scaled.apply(output, *factor)
+                )
+            if name.endswith("down_proj"):
+                module.register_forward_pre_hook(lambda _, inputs: Scaled.apply(inputs[0], product))
+        words = peer.get_input_embeddings()(torch.tensor(batch["input_ids"])).detach().requires_grad_()
+        (gradient,) = torch.autograd.grad(peer(inputs_embeds=words).logits[0, 0], words)
+    ours = getattr(jx, method)(model(family, dtype="float64"), batch, 0)
+    assert error(ours, (words * gradient).sum(-1).detach()) < 1e-8
+
+
+def test_the_buckets_of_published_sizes():
+    from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
+    from transformers.models.mpnet.modeling_mpnet import MPNetEncoder
+
+    assert list(t5_buckets()) == MPNetEncoder.relative_position_bucket(torch.arange(-128, 129)).tolist()
+    for positions, buckets in [(512, 256), (1024, 256), (512, 64)]:
+        expected = make_log_bucket_position(-torch.arange(-positions, positions + 1), buckets, positions)
+        assert (
+            list(deberta_buckets(positions, buckets, positions))
+            == (expected + buckets).clip(0, 2 * buckets - 1).tolist()
+        )
+
+
+@pytest.mark.parametrize("family", RECENT_FAMILIES)
+def test_transformers_finds_every_weight_of_a_saved_model(family, tmp_path):
+    for head in (own for own in ("classifier", *HEADS[-2:]) if (family, own) != WITHOUT_PEER):
+        jx.save_model(model(family, head), folder := tmp_path / head)
+        kind = getattr(hf, json.loads((folder / "config.json").read_text())["architectures"][0])
+        saved, original = (
+            kind.from_pretrained(own).state_dict() for own in (folder, checkpoint(family, head))
+        )
+        assert all(torch.allclose(saved[name], original[name], atol=1e-6) for name in original)
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "settings"),
+    [
+        ("llama", "SEQ_CLS", {"target_modules": ["q_proj", "v_proj", "up_proj", "embed_tokens"]}),
+        (
+            "gpt2",
+            "SEQ_CLS",
+            {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True, "use_rslora": True},
+        ),
+        (
+            "roberta",
+            "SEQ_CLS",
+            {"bias": "all", "rank_pattern": {"value": 2}, "alpha_pattern": {"1.attention.self.query": 3}},
+        ),
+        ("mistral", "QUESTION_ANS", {}),
+        ("qwen2", "QUESTION_ANS", {}),
+    ],
+)
+def test_an_adapter_gives_pefts_logits(family, task, settings, tmp_path):
+    peft = pytest.importorskip("peft")
+    torch.manual_seed(0)
+    kind = hf.AutoModelForSequenceClassification if task == "SEQ_CLS" else hf.AutoModelForQuestionAnswering
+    # transformers finds no weights for Qwen's question answering in a language model's checkpoint.
+    base = kind.from_pretrained(checkpoint(family, "qa" if family == "qwen2" else "lm"), num_labels=2)
+    adapted = peft.get_peft_model(base, peft.LoraConfig(task_type=task, r=4, lora_alpha=6, **settings)).eval()
+    with torch.no_grad():
+        for weight in (own for own in adapted.parameters() if own.requires_grad):
+            weight.normal_(std=0.3)
+        batch = jx.encode(tokenizer(family), TEXTS[1], PAIRS[1])
+        out = adapted(input_ids=torch.tensor(batch["input_ids"]))
+    adapted.save_pretrained(tmp_path)
+    expected = out.logits if task == "SEQ_CLS" else torch.stack([out.start_logits, out.end_logits], -1)
+    assert error(jx.logits(jx.Explainer(tmp_path).params, batch), expected) < 1e-4
