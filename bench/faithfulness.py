@@ -19,6 +19,7 @@ GREEDY = "beam_search:width=1,unit=token"
 MAIN = "aopc:removal=mask"
 OTHERS = ["aopc:removal=delete", "aopc:removal=pad", "aopc:removal=hide", "sufficiency"]
 RIVALS = ("attcat", "attn_lrp", "iterative_removal")
+ONE_PASS = ("gradsam", "attcat", "attn_lrp", "cp_lrp", "transformer_attribution")
 SENTENCES_A_BLOCK = 60
 CHEAPER = {"shapley_sampling": "shapley_sampling:samples=5", "beam_search": GREEDY}  # than their defaults
 VARIANTS = [
@@ -129,7 +130,13 @@ def variants(given):
     Study(given, texts, len(texts)).measure("variants", VARIANTS)
 
 
-JOBS = {job.__name__: job for job in (choosing, sentences, other_tests, reviews, variants)}
+def modernbert(given):
+    """With --model naming ModernBERT-base, fine-tuned on SST-2."""
+    texts = read(given.data, "sst2/dev.tsv", given.texts or 60)[0]
+    Study(given, texts, SENTENCES_A_BLOCK).measure("modernbert", ONE_PASS)
+
+
+JOBS = {job.__name__: job for job in (choosing, sentences, other_tests, reviews, variants, modernbert)}
 
 
 def main(arguments=None):

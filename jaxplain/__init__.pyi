@@ -16,6 +16,7 @@ from .head_masks.finding import find_heads as find_heads
 from .head_masks.mask import HeadMask as HeadMask
 from .head_masks.mask import load_head_mask as load_head_mask
 from .methods.alti import alti as alti
+from .methods.at2 import at2 as at2
 from .methods.attention import attention_rollout as attention_rollout
 from .methods.attention import attention_tracing as attention_tracing
 from .methods.attention import cls_attention as cls_attention
@@ -30,6 +31,8 @@ from .methods.attention_gradients import gradsam as gradsam
 from .methods.decoded import decode_layer_scores as decode_layer_scores
 from .methods.decoded import decoded_grad_cam as decoded_grad_cam
 from .methods.decompx import decompx as decompx
+from .methods.deletions import context_cite as context_cite
+from .methods.deletions import leave_one_out as leave_one_out
 from .methods.hidden_states import attcat as attcat
 from .methods.hidden_states import cat as cat
 from .methods.hidden_states import layer_grad_cam as layer_grad_cam
@@ -54,6 +57,7 @@ from .methods.relevance import partial_lrp as partial_lrp
 from .methods.relevance import transformer_attribution as transformer_attribution
 from .methods.relevance import wu_ong_lrp as wu_ong_lrp
 from .methods.search import beam_search as beam_search
+from .methods.soft_mask import mask_gradient as mask_gradient
 from .metrics.accuracy import accuracy_drop as accuracy_drop
 from .metrics.accuracy import deletion_curve as deletion_curve
 from .metrics.accuracy import hiding_game as hiding_game
@@ -69,13 +73,17 @@ from .metrics.probability import aopc as aopc
 from .metrics.probability import comprehensiveness as comprehensiveness
 from .metrics.probability import log_odds as log_odds
 from .metrics.probability import sufficiency as sufficiency
+from .metrics.sources import datamodeling_score as datamodeling_score
+from .metrics.sources import top_k_drop as top_k_drop
 from .metrics.word_lists import cross_dataset_correlation as cross_dataset_correlation
 from .metrics.word_lists import seed_robustness as seed_robustness
 from .models.heads import LMHead as LMHead
 from .models.running import logits as logits
+from .models.running import word_embeddings as word_embeddings
 from .models.transformer import Transformer as Transformer
 from .passes.intermediates import intermediates as intermediates
 from .records import Example as Example
+from .records import Output as Output
 from .results import Explanation as Explanation
 from .results import Explanations as Explanations
 from .results import Report as Report
@@ -83,8 +91,9 @@ from .results import load_results as load_results
 from .scoring.pure import attribute as attribute
 from .scoring.registry import register_method as register_method
 from .tasks.classification import with_head as with_head
+from .tasks.target import at as at
 from .tasks.target import contrast as contrast
-from .text.encoding import encode as encode
+from .text.batches import encode as encode
 from .training.finetuning import finetune as finetune
 from .training.penalties import Penalty as Penalty
 from .training.penalties import avoid_tokens as avoid_tokens

@@ -6,16 +6,23 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 import jax
+import numpy as np
+from jaxtyping import Float
 
+from jaxplain.atomic import check_writable
 from jaxplain.checkpoints.loading import find_lm_head, load_model
 from jaxplain.checkpoints.tokenizer import check_feeds, default_length, load_tokenizer, special_ids_of
 from jaxplain.corpora.corpus import Corpus, gold_column, named_columns
+from jaxplain.corpora.generation import GenerationPipeline
+from jaxplain.corpora.parts import PartsPipeline
 from jaxplain.corpora.pipeline import Long, Pipeline
 from jaxplain.devices.engine import Engine
 from jaxplain.errors import JaxplainError, check_choice, check_count, warn
 from jaxplain.evaluation.evaluator import Evaluator
 from jaxplain.evaluation.reporting import build_report
 from jaxplain.files.explanation_json import explanation_from_json, explanation_to_json
+from jaxplain.files.strict_json import plain
+from jaxplain.head_masks.weights import save_head_weights
 from jaxplain.jobs.fingerprint import chosen_fields, describe, describe_config, describe_function, digest
 from jaxplain.jobs.hosts import Hosts
 from jaxplain.jobs.job import Job
@@ -25,13 +32,17 @@ from jaxplain.models.config import Precision
 from jaxplain.models.heads import LMHead
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer, weights_of
+from jaxplain.places import as_place
 from jaxplain.records import Item
 from jaxplain.results import Explanation, Explanations, Report
 from jaxplain.scoring.binding import BoundMethod, MethodSpecs, read_methods
 from jaxplain.tasks.task import task_of
 from jaxplain.text.encoding import Tokenizer, encoder_for
+from jaxplain.training.at2 import Ablations, ablations, fit_head_weights
 
 Texts = str | Iterable[str]
+Prompts = str | Iterable[Any]  # texts; for a model that writes, also one list of chat messages or several
+Divisions = str | Iterable[Any]  # a unit such as "sentence", or for each text a list of (start, end)
 
 
 class Explainer:
@@ -41,6 +52,7 @@ class Explainer:
     overlapping windows. `batch_tokens` bounds a batch on each device, `save_memory` trades time for memory, and
     `chunk_size` is how many texts a host reads and saves at a time. With `distributed`, every host of a
     `jax.distributed` run makes the same call, works on its own rows, and gets the whole result.
+    The checkpoint decides what is predicted, unless `task` does.
     """
 
     def __init__(
@@ -58,6 +70,7 @@ class Explainer:
         progress: bool = True,
         distributed: bool = False,
         weight_dtype: Literal["bfloat16"] | None = None,
+        task: str | None = None,
     ) -> None:
         check_choice("value of long", long, get_args(Long))
         for name, count, most in (
@@ -67,12 +80,15 @@ class Explainer:
         ):
             check_count(name, 1 if count is None else count, most=most)
         if isinstance(model, str | Path):
-            model = load_model(model, dtype or "float32", revision=revision, weight_dtype=weight_dtype)
+            model = load_model(
+                model, dtype or "float32", revision=revision, weight_dtype=weight_dtype, task=task
+            )
+        elif task:
+            raise JaxplainError("The model is already loaded. Pass task to load_model.")
         elif weight_dtype:
             raise JaxplainError("The model is already loaded. Pass weight_dtype to load_model.")
         check_model(model)
         config = model.config
-        task_of(config)  # refuses a model that predicts nothing
         check_choice("dtype", dtype or config.dtype, get_args(Precision))
         if dtype and (dtype == "float64") != (config.dtype == "float64"):
             raise JaxplainError(f"The model is in {config.dtype}. For {dtype}, pass it to load_model.")
@@ -80,23 +96,22 @@ class Explainer:
             raise JaxplainError(f"The model takes {config.max_length} tokens at a time. Lower max_length.")
         if tokenizer is None:
             tokenizer = load_tokenizer(config.name, revision=revision or config.revision)
-        self.tokenizer, encoder = tokenizer, encoder_for(tokenizer)
+        self.tokenizer = tokenizer
         check_feeds(tokenizer, config)
         self.params = model.configured(
             dtype=dtype or config.dtype,
             special_ids=special_ids_of(tokenizer, config),
             save_memory=bool(save_memory) or config.save_memory,
         )
-        self._pipeline = Pipeline(
-            Engine(self.params, batch_tokens), encoder, max_length or default_length(tokenizer, config), long
-        )
+        engine, limit = Engine(self.params, batch_tokens), max_length or default_length(tokenizer, config)
+        self._pipeline = _pipeline_for(engine, tokenizer, limit, long)
         self._hosts, self._chunk_size, self._progress = Hosts(distributed), chunk_size, progress
         self._revision, self._max_length = revision, max_length or config.max_length
 
     def explain(
         self,
-        texts: Texts,
-        methods: MethodSpecs = "gradsam",
+        texts: Prompts,
+        methods: MethodSpecs | None = None,
         *,
         pairs: Texts | None = None,
         target: Any = None,
@@ -105,21 +120,46 @@ class Explainer:
         seed: int = 0,
         checkpoint: str | Path | None = None,
         resume: bool = False,
+        sources: Divisions | None = None,
+        responses: Texts | None = None,
+        statements: Divisions | None = None,
+        template: str | None = None,
+        max_new_tokens: int | None = None,
     ) -> Explanations:
         """One explanation a text, in order.
 
-        `target` is a class, by index or name; one for each text; "gold"; or a function of the logits. Gold `labels`
-        are recorded. Finished chunks are saved in the folder `checkpoint`, and `resume` goes on from them.
+        `target` is a class, by index or name; one for each text; "gold"; "all"; or a function of the logits. Gold
+        `labels` are recorded. Finished chunks are saved in the folder `checkpoint`, and `resume` goes on from them.
+        `sources` is "word", "sentence", "paragraph", or for each text its spans, in the pair if there is one.
+
+        A model that writes reads a text and its pair through `template`. It explains the `responses`, or its own
+        greedy ones of up to `max_new_tokens`, in `statements` that are divided as sources are, or by "token".
         """
-        given = {"pairs": pairs, "target": target, "labels": labels, "label_map": label_map}
-        return Explanations(
-            self.iter_explain(texts, methods, **given, seed=seed, checkpoint=checkpoint, resume=resume)
-        )
+        given: dict[str, Any] = {"pairs": pairs, "target": target, "labels": labels, "label_map": label_map}
+        given |= {"seed": seed, "checkpoint": checkpoint, "resume": resume, "sources": sources}
+        given |= {"responses": responses, "statements": statements, "template": template}
+        return Explanations(self.iter_explain(texts, methods, **given, max_new_tokens=max_new_tokens))
+
+    def predict(
+        self,
+        texts: Prompts,
+        *,
+        pairs: Texts | None = None,
+        target: Any = None,
+        sources: Divisions | None = None,
+        responses: Texts | None = None,
+        statements: Divisions | None = None,
+        template: str | None = None,
+        max_new_tokens: int | None = None,
+    ) -> Explanations:
+        """The results of `explain` without the scores, at the cost of a forward pass."""
+        columns = _prompting(pairs, sources, responses, statements, template, max_new_tokens)
+        return Explanations(self._explanations(Corpus(texts, target, self.params.config, **columns), {}))
 
     def iter_explain(
         self,
-        texts: Texts,
-        methods: MethodSpecs = "gradsam",
+        texts: Prompts,
+        methods: MethodSpecs | None = None,
         *,
         pairs: Texts | None = None,
         target: Any = None,
@@ -128,11 +168,26 @@ class Explainer:
         seed: int = 0,
         checkpoint: str | Path | None = None,
         resume: bool = False,
+        sources: Divisions | None = None,
+        responses: Texts | None = None,
+        statements: Divisions | None = None,
+        template: str | None = None,
+        max_new_tokens: int | None = None,
     ) -> Iterator[Explanation]:
         """As `explain`, a chunk at a time, in memory that does not grow with the corpus."""
         config, bound = self.params.config, self._bound(methods, seed)
-        corpus = Corpus(texts, target, config, pair=pairs, gold=gold_column(labels, label_map, config))
-        job = self._job(corpus, bound, 1024, checkpoint, resume)
+        columns = _prompting(pairs, sources, responses, statements, template, max_new_tokens)
+        corpus = Corpus(texts, target, config, **columns, gold=gold_column(labels, label_map, config))
+        return self._explanations(corpus, bound, checkpoint, resume)
+
+    def _explanations(
+        self,
+        corpus: Corpus,
+        bound: dict[str, BoundMethod],
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+    ) -> Iterator[Explanation]:
+        job = self._job(corpus, bound, self._pipeline.cpu_chunk, checkpoint, resume)
 
         def work(items: list[Item], on_progress: Callable[[float], None]) -> list[Any]:
             records = self._pipeline.explain(items, bound, corpus.traced, on_progress)
@@ -153,8 +208,8 @@ class Explainer:
 
     def evaluate(
         self,
-        texts: Texts,
-        methods: MethodSpecs = "gradsam",
+        texts: Prompts,
+        methods: MethodSpecs | None = None,
         metrics: MetricSpecs | None = None,
         *,
         pairs: Texts | None = None,
@@ -168,34 +223,34 @@ class Explainer:
         seed: int = 0,
         checkpoint: str | Path | None = None,
         resume: bool = False,
+        sources: Divisions | None = None,
+        responses: Texts | None = None,
+        statements: Divisions | None = None,
+        template: str | None = None,
+        max_new_tokens: int | None = None,
     ) -> Report:
         """Methods against metrics, with the `random` floor, intervals, and a test of each metric's leader.
 
-        The default metric is `aopc`, or `precision_at_k` for question answering.
+        The default metric is `aopc` for a classifier, `precision_at_k` for question answering, and else `top_k_drop`.
         `answers` and `rationales` hold, for each text, (start, end) character spans: in the pair and in the
         text. `scores` brings attributions made elsewhere, as `{name: one array a text}`, one score a token.
         With `compare_to`, every other method also gets a paired test against that one.
         """
         config = self.params.config
         brought = named_columns(scores)
-        bound = self._bound(methods, seed) if methods or not brought else {}
+        bound = self._bound(methods, seed) if methods or methods is None or not brought else {}
         if bound.setdefault("random", self._bound("random", seed)["random"]).method.name != "random":
             raise JaxplainError("'random' names the floor of every report. Give that method another name.")
         gold = gold_column(labels, label_map, config)
-        columns = {
-            "pair": pairs,
-            "scores": brought,
-            "gold": gold,
-            "answers": answers,
-            "rationales": rationales,
-        }
+        columns = _prompting(pairs, sources, responses, statements, template, max_new_tokens)
+        columns |= {"scores": brought, "gold": gold, "answers": answers, "rationales": rationales}
         corpus = Corpus(texts, target, config, **columns)
         if taken := bound.keys() & set(scores or ()):
             raise JaxplainError(f"{min(taken)!r} names both a method and given scores. Rename the scores.")
         if compare_to is not None:
             check_choice("method to compare to", compare_to, [*bound, *(scores or ())])
         evaluator = Evaluator(self._pipeline, corpus, bound, metrics, seed)
-        job = self._job(corpus, evaluator.identity, 64, checkpoint, resume)
+        job = self._job(corpus, evaluator.identity, min(64, self._pipeline.cpu_chunk), checkpoint, resume)
         # An evaluation runs the engine many times for a chunk, so its bar moves only between chunks.
         observed = job.run(corpus, lambda items, _: evaluator.observe(items), "Evaluating", corpus.size)
         report, cautions = build_report(observed, evaluator, scores or (), compare_to)
@@ -203,7 +258,11 @@ class Explainer:
             "revision": self._revision,
             "target": None if target is None else corpus.describe_target(),
             "label_map": label_map and {str(gold): str(name) for gold, name in label_map.items()},
+            "template": template,
+            "max_new_tokens": max_new_tokens,
         }
+        for name, given in (("sources", sources), ("statements", statements)):
+            optional[name] = given if isinstance(given, str | None) else "spans"
         run = {"model": config.name, "dtype": config.dtype, "max_length": self._pipeline.max_length}
         run |= {"long": self._pipeline.long, "hosts": self._hosts.count}
         report.run = run | {name: value for name, value in optional.items() if value is not None} | report.run
@@ -211,12 +270,61 @@ class Explainer:
             warn(note)
         return Report(**vars(report))
 
+    def fit_at2(
+        self,
+        texts: Prompts,
+        output: str | Path | None = None,
+        *,
+        pairs: Texts | None = None,
+        seed: int = 0,
+        checkpoint: str | Path | None = None,
+        resume: bool = False,
+        sources: Divisions | None = None,
+        responses: Texts | None = None,
+        statements: Divisions | None = None,
+        template: str | None = None,
+        max_new_tokens: int | None = None,
+    ) -> Float[np.ndarray, "L H"]:
+        """Learn the `head_weights` of the method `at2` on these texts, and save them as the JSON file `output`.
+
+        Each text costs 33 forward passes. The other arguments are those of `explain`.
+        """
+        config = self.params.config
+        check_count("seed", seed, 0, LARGEST_SEED)
+        if not self._pipeline.task.has_parts:
+            raise JaxplainError(
+                f"AT2 learns from responses, and {config.name} writes none. Choose a language model."
+            )
+        if output is not None:
+            check_writable(as_place(output))
+        corpus = Corpus(
+            texts, None, config, **_prompting(pairs, sources, responses, statements, template, max_new_tokens)
+        )
+        job = self._job(corpus, "at2", self._pipeline.cpu_chunk, checkpoint, resume)
+
+        def work(items: list[Item], _: Any) -> list[Any]:
+            found = ablations(self._pipeline, items)
+            return plain(found, str) if job.serialises else found
+
+        found = [
+            own and Ablations(*map(np.float32, own)) for own in job.run(corpus, work, "Ablating", corpus.size)
+        ]
+        if missing := sum(own is None for own in found):
+            warn(
+                f"{missing:,} of {len(found):,} texts are left out, as empty or too long. `predict` says which."
+            )
+        weights = fit_head_weights(list(filter(None, found)), seed).reshape(config.layers, config.heads)
+        if output is not None and self._hosts.index == 0:
+            save_head_weights(weights, config.name, output)
+        return weights
+
     @cached_property
     def _lm_head(self) -> LMHead:
         return find_lm_head(self.params)
 
-    def _bound(self, methods: MethodSpecs, seed: int) -> dict[str, BoundMethod]:
+    def _bound(self, methods: MethodSpecs | None, seed: int) -> dict[str, BoundMethod]:
         check_count("seed", seed, 0, LARGEST_SEED)
+        methods = self._pipeline.task.default_method if methods is None else methods
         unfinished = read_methods(methods, self.params.config)
         return {key: own.completed(seed, lambda: self._lm_head) for key, own in unfinished.items()}
 
@@ -240,3 +348,17 @@ class Explainer:
         scale = 1 if jax.default_backend() == "cpu" else 8 * jax.local_device_count()
         chunk_size = self._chunk_size or cpu_chunk * scale
         return Job(self._hosts, chunk_size, identity, checkpoint, resume, self._progress)
+
+
+def _pipeline_for(engine: Engine, tokenizer: Tokenizer, max_length: int, long: Long) -> Pipeline:
+    task = task_of(engine.model.config)
+    if task.writes:
+        return GenerationPipeline(engine, tokenizer, max_length, long)
+    return (PartsPipeline if task.has_parts else Pipeline)(engine, encoder_for(tokenizer), max_length, long)
+
+
+def _prompting(*values: Any) -> dict[str, Any]:
+    """The arguments that shape what the model reads, under the names of an item's fields."""
+    return dict(
+        zip(("pair", "sources", "response", "statements", "template", "max_new_tokens"), values, strict=True)
+    )

@@ -1,6 +1,10 @@
 """Guarded operations. Each replaces a bad input before using it, so its gradient is finite too."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 
@@ -20,3 +24,12 @@ def positive(x: Array) -> Array:
 
 def negative(x: Array) -> Array:
     return jnp.minimum(x, 0)
+
+
+def log_odds_of(log_probability: Any) -> Any:
+    """ln(p / (1 − p)), traced or on the host."""
+    xp = jnp if isinstance(log_probability, jax.Array) else np
+    log_probability = xp.minimum(
+        log_probability, -1e-18
+    )  # a smaller size would overflow the second derivative
+    return log_probability - xp.log(-xp.expm1(log_probability))

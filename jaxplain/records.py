@@ -8,6 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 Span = tuple[int, int]  # half-open, in characters
+Division = str | tuple[Span, ...]  # of a text into stretches: a unit such as "sentence", or their spans
+RESPONSE = 2  # its sequence id, after the text's 0 and the pair's 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,7 @@ class Example:
     label: str | None = None  # the gold label as written
     answers: tuple[Span, ...] | None = None  # gold answers in `pair`; () if unanswerable
     rationales: tuple[Span, ...] | None = None  # human rationales in `text`
+    response: str | None = None  # a language model's, made elsewhere
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,17 @@ class Item:
     row: int
     text: str
     pair: str | None = None
-    target: int | tuple[int, int] | None = None
+    target: Any = None  # as its task has read it
     gold: int | None = None
     answers: tuple[Span, ...] | None = None
     rationales: tuple[Span, ...] | None = None
     scores: Mapping[str, Any] | None = None  # made elsewhere, by name
+    sources: Division | None = None
+    messages: tuple[tuple[str, str], ...] | None = None  # (role, content); `text` joins the contents
+    template: str | None = None
+    response: str | None = None
+    statements: Division | None = None
+    max_new_tokens: int | None = None
 
 
 class Parse(NamedTuple):
@@ -41,6 +50,19 @@ class Parse(NamedTuple):
     words: list[str]
     heads: list[int]  # from 0; -1 for the root
     relations: list[str]
+
+
+@dataclass(kw_only=True, eq=False)
+class Output:
+    """One part of a prediction, with its own scores: an entity, a blank, a statement or a label."""
+
+    text: str
+    span: Span | None = None  # in the response if there is one, and else in the text
+    label: str | None = None
+    probability: float | None = None
+    scores: dict[str, Float[np.ndarray, "*layers tokens"]] = field(default_factory=dict, repr=False)
+    word_scores: dict[str, Float[np.ndarray, "*layers words"]] = field(default_factory=dict, repr=False)
+    source_scores: dict[str, Float[np.ndarray, "*layers sources"]] = field(default_factory=dict, repr=False)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -62,7 +84,7 @@ class ExplanationRecord:
 
     tokens: list[str] = field(default_factory=list)  # as the tokenizer spells them, special ones included
     offsets: list[Span] = field(default_factory=list)  # into `text` or `pair`; (0, 0) for special tokens
-    sequence_ids: list[int] = field(default_factory=list)  # 0 text, 1 pair, -1 special
+    sequence_ids: list[int] = field(default_factory=list)  # 0 text, 1 pair, 2 response, -1 special
     word_ids: list[int] = field(default_factory=list)  # index into `words`; -1 special
     scores: dict[str, Float[np.ndarray, "*layers tokens"]] = field(default_factory=dict)
 
@@ -74,6 +96,24 @@ class ExplanationRecord:
     completeness_error: dict[str, float] = field(default_factory=dict)  # by method, where one has it
     notes: list[str] = field(default_factory=list)  # cautions about this text's scores
     skipped: str | None = None  # why there are no scores
+
+    messages: list[dict[str, str]] = field(default_factory=list)  # of a chat, whose contents `text` joins
+    response: str | None = None
+    outputs: list[Output] = field(default_factory=list)  # the scores above are the sum of theirs
+    sources: list[str] = field(default_factory=list)  # slices of `pair` if it has any text, else of `text`
+    source_offsets: list[Span] = field(default_factory=list)
+    source_scores: dict[str, Float[np.ndarray, "*layers sources"]] = field(default_factory=dict)
+
+
+def passages_of(record: ExplanationRecord) -> dict[int, str]:
+    """The texts that offsets point into, by sequence id."""
+    given = enumerate((record.text, record.pair, record.response))
+    return {sequence: text for sequence, text in given if text is not None}
+
+
+def source_sequence(pair: str | None) -> int:
+    """Sources lie in the pair if there is one."""
+    return int(bool(pair and pair.strip()))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxplain.errors import JaxplainError, check_choice
 from jaxplain.files.flat_tables import explanations_frame, report_frame
 from jaxplain.metrics.word_lists import mean_by_token
-from jaxplain.records import ExplanationRecord, ReportRecord
+from jaxplain.records import ExplanationRecord, ReportRecord, passages_of
 from jaxplain.views.heat import over_layers
 from jaxplain.views.page import explanations_fragment, report_fragment
 from jaxplain.views.saving import read_saved, save_explanations, save_report
@@ -31,7 +31,9 @@ class Explanation(ExplanationRecord):
     """One text's prediction and scores. A notebook shows it as a heat map."""
 
     def __repr__(self) -> str:
-        shown = {name: getattr(self, name) for name in ("row", "text", "label", "answer", "skipped")}
+        shown = {
+            name: getattr(self, name) for name in ("row", "text", "label", "answer", "response", "skipped")
+        }
         parts = [f"{name}={_brief.repr(value)}" for name, value in shown.items() if value is not None]
         return f"Explanation({', '.join(parts)}, methods={list(self.scores)})"
 
@@ -43,7 +45,7 @@ class Explanation(ExplanationRecord):
         save_explanations([self], path)
 
     def to_pandas(self, unit: str = "word") -> "pandas.DataFrame":
-        """One row for each method and word, or with `unit="token"` each method and token."""
+        """One row for each method and word, or "token" or "source" as the `unit`."""
         return explanations_frame([self], unit)
 
 
@@ -84,7 +86,7 @@ class Explanations(Sequence[Explanation]):
         save_explanations(self, path)
 
     def to_pandas(self, unit: str = "word") -> "pandas.DataFrame":
-        """One row for each text, method and word, or with `unit="token"` each token."""
+        """One row for each text, method and word, or "token" or "source" as the `unit`."""
         return explanations_frame(self, unit)
 
     def vocabulary_scores(
@@ -103,7 +105,7 @@ class Explanations(Sequence[Explanation]):
             token
             for e in scored
             for token, span, sequence in zip(e.tokens, e.offsets, e.sequence_ids, strict=True)
-            if any(map(str.isalnum, (e.pair or "" if sequence == 1 else e.text)[slice(*span)]))
+            if any(map(str.isalnum, passages_of(e).get(sequence, "")[slice(*span)]))
         }
         return {token: mean for token, mean in means.items() if token in wordlike}
 

@@ -67,14 +67,12 @@ def stored_task(config: Config, raw: Json, tensors: Mapping[str, Any], wanted: s
         if task.is_stored(FAMILIES[config.family], architecture, tensors)
     ]
     is_known = any(architecture.endswith(task.architecture) for task in all_tasks().values())
-    if not is_known and architecture.endswith(
-        ("ForTokenClassification", "ForMultipleChoice", "DoubleHeadsModel")
-    ):
+    if not is_known and architecture.endswith(("ForMultipleChoice", "DoubleHeadsModel")):
         raise JaxplainError(
-            f"{config.name} is a {architecture}. Choose a model for sequence classification or question answering."
+            f"{config.name} is a {architecture}, which fits none of jaxplain's tasks. Choose another model."
         )
     if wanted:
-        stored = [task for task in stored if task.name == wanted]
+        stored = [task for task in stored if issubclass(task, all_tasks()[wanted])]
     elif _is_fine_tuned(raw):
         stored = [task for task in stored if not task.is_pretraining]
     if not stored:

@@ -14,6 +14,7 @@ from jaxplain.models.arithmetic import ACTIVATIONS
 from jaxplain.models.config import Config
 from jaxplain.tasks.task import all_tasks
 
+GENERATION_FILE = "generation_config.json"
 BASE_MODEL_KEY = "jaxplain_base_model"
 USUAL_PROBLEM_TYPE = "single_label_classification"
 _MOST_ROWS, _MOST_FEATURES, _MOST_PARTS = 100_000_000, 1_000_000, 10_000
@@ -84,6 +85,17 @@ def read_config(name: str | Path, revision: str | None = None) -> tuple[Config, 
     if not 0 <= config.position_offset < config.position_rows:
         raise corrupt(path, "its pad_token_id leaves no positions")
     return config, raw
+
+
+def stop_ids(name: str | Path, revision: str | None, raw: Json) -> tuple[int, ...]:
+    """The tokens that end a response, from where `transformers` takes them."""
+    adapter = Adapter.at(name, revision)
+    path = locate(*(adapter.base if adapter else (name, revision))) / GENERATION_FILE
+    ids = (read_json(path) if path.exists() else raw).get("eos_token_id")
+    ids = [] if ids is None else ids if isinstance(ids, list) else [ids]
+    for own in ids:
+        check_count(f"eos_token_id of {name}", own, least=0)
+    return tuple(ids)
 
 
 def _settings(family: Family, raw: Json) -> dict[str, Any]:

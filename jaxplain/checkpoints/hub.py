@@ -16,6 +16,8 @@ SENTENCEPIECE_FILES = ("sentencepiece.bpe.model", "spm.model", "tokenizer.model"
 # Settings come before the vocabulary, so that a download cut short cannot pass for a whole tokenizer.
 _SMALL_FILES = (
     ADAPTER_FILE,
+    "generation_config.json",
+    "chat_template.jinja",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",

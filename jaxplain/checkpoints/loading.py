@@ -13,7 +13,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxplain.checkpoints.adapters import Adapter
 from jaxplain.checkpoints.choosing_head import fresh_head, stored_task, with_fresh_task, with_stored_labels
-from jaxplain.checkpoints.config_file import read_config
+from jaxplain.checkpoints.config_file import read_config, stop_ids
 from jaxplain.checkpoints.hub import locate
 from jaxplain.checkpoints.parts import Part, block_parts, body_parts, head_parts
 from jaxplain.checkpoints.tokenizer import tokenizer_folder
@@ -94,6 +94,8 @@ def load_model(
         pad = raw.get("pad_token_id")
         pad = dict(config.special_ids).get("pad") if pad is None and is_fresh else pad
         config = replace(config, readout_skips=pad)
+    if all_tasks()[config.task].writes:
+        config = replace(config, stop_ids=stop_ids(name_or_folder, revision, raw))
     tied = raw.get("tie_word_embeddings", family.ties_by_default)
     predicts_words = all_tasks()[config.task].is_pretraining
     if tied and (decoder := f"{family.language_model['decoder']}.weight") in tensors:

@@ -1,7 +1,7 @@
 """Where each part of a model lies in a checkpoint. Loading and saving both follow this list."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -147,4 +147,6 @@ def head_parts(config: Config, tied: bool) -> dict[str, Part]:
         "bias": ("bias", None, config.vocabulary_size),
     }
     parts = _parts(config, task.head_names(FAMILIES[config.family]), sizes)
+    if config.reads_every_token and "output" in parts:
+        parts["output"] = replace(parts["output"], has_bias="output" not in config.unbiased)
     return {name: part for name, part in parts.items() if not (tied and name == "decoder")}

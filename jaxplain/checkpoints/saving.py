@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from jaxplain.atomic import replacing
-from jaxplain.checkpoints.config_file import BASE_MODEL_KEY, USUAL_PROBLEM_TYPE
+from jaxplain.checkpoints.config_file import BASE_MODEL_KEY, GENERATION_FILE, USUAL_PROBLEM_TYPE
 from jaxplain.checkpoints.hub import ADAPTER_FILE
 from jaxplain.checkpoints.parts import block_parts, body_parts, head_parts
 from jaxplain.errors import JaxplainError
@@ -52,6 +52,9 @@ def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -
             save_file(tensors, scratch, metadata={"format": "pt"})
     except SafetensorError as error:
         raise cannot_write(folder, error) from error
+    if config.stop_ids:
+        with replacing(folder / GENERATION_FILE) as scratch:
+            scratch.write_text(json.dumps({"eos_token_id": config.stop_ids}) + "\n")
     with replacing(folder / "config.json") as scratch:
         scratch.write_text(json.dumps(_checkpoint_config(params), indent=2, sort_keys=True) + "\n")
 

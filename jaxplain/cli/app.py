@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxplain.cli.options import Evaluate, Explain, FindHeads, Finetune, Limit, option
+from jaxplain.cli.options import Evaluate, Explain, FindHeads, Finetune, FitAt2, Limit, option
 from jaxplain.cli.process import run
 from jaxplain.options import as_public, keyword_options
 from jaxplain.version import VERSION
@@ -69,6 +69,14 @@ def heads(given: FindHeads) -> None:
     from jaxplain.cli.training import make_head_mask
 
     make_head_mask(given)
+
+
+@_command
+def at2(given: FitAt2) -> None:
+    """Learn a language model's head weights, for the method at2."""
+    from jaxplain.cli.explaining import learn_head_weights
+
+    learn_head_weights(given)
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from jaxplain.cli.options import WithMethods
+from jaxplain.cli.options import WithExplainer
 from jaxplain.errors import JaxplainError
 from jaxplain.jobs.hosts import Hosts
 
@@ -38,7 +38,7 @@ def _all_gpus_of_a_lone_task() -> list[int] | None:
     return list(range(len(gpus.split(","))))
 
 
-def join_hosts(given: WithMethods) -> Hosts:
+def join_hosts(given: WithExplainer) -> Hosts:
     by_hand = [value is not None for value in (given.coordinator, given.hosts, given.host_index)]
     is_whole = all(by_hand) and given.distributed and given.host_index in range(given.hosts or 0)
     if any(by_hand) and not is_whole:

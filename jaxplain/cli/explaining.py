@@ -1,4 +1,4 @@
-"""The commands `explain` and `evaluate`."""
+"""The commands that run an `Explainer`: `explain`, `evaluate` and `at2`."""
 
 import os
 from collections import deque
@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from rich.console import Console
 
-from jaxplain.atomic import owning, remove_leftovers
+from jaxplain.atomic import check_writable, owning, remove_leftovers
 from jaxplain.cli import backend
-from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map
-from jaxplain.cli.options import Evaluate, Explain, WithMethods
+from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map, read_text
+from jaxplain.cli.options import Evaluate, Explain, FitAt2, WithExplainer, WithMethods
 from jaxplain.cli.process import pytorch_hidden, say
 from jaxplain.errors import JaxplainError, warn
 from jaxplain.explainer import Explainer
@@ -23,6 +23,7 @@ from jaxplain.models.config import Config
 from jaxplain.places import as_place
 from jaxplain.records import Example
 from jaxplain.tasks.labels import class_names, map_labels
+from jaxplain.tasks.target import contrast
 from jaxplain.tasks.task import task_of
 from jaxplain.views.saving import (
     IMAGES,
@@ -36,21 +37,19 @@ from jaxplain.views.terminal import print_explanation, print_report
 
 class _Started(NamedTuple):
     explainer: Explainer
-    arguments: dict[str, Any]  # that both commands give it
+    arguments: dict[str, Any]  # that every command gives it
     output: Path | None
     shows: bool  # whether this host shows the result
 
 
 @contextmanager
-def _started(given: WithMethods, check_output: Callable[[Path], Path]) -> Iterator[_Started]:
+def _started(given: WithExplainer, check_output: Callable[[Path], Path]) -> Iterator[_Started]:
     """Join the other hosts, hold the output against other runs, and load the model."""
     backend.start(given.dtype)
     hosts, output = backend.join_hosts(given), as_place(given.output) if given.output else None
     check_apart(given.source, output)
-    arguments: dict[str, Any] = {
-        "methods": given.methods or ["gradsam"],
-        "target": given.target,
-        "seed": given.seed,
+    arguments = {
+        name: getattr(given, name) for name in ("seed", "sources", "statements", "template", "max_new_tokens")
     }
     arguments |= {"checkpoint": output and output.with_name(f"{output.name}.partial"), "resume": given.resume}
     with ExitStack() as held:
@@ -73,8 +72,28 @@ def _started(given: WithMethods, check_output: Callable[[Path], Path]) -> Iterat
                 progress=hosts.index == 0 and not given.quiet,
                 distributed=given.distributed,
                 weight_dtype=given.weight_dtype,
+                task=given.task,
             )
         yield _Started(explainer, arguments, output, hosts.index == 0)
+
+
+def _asked(given: WithMethods) -> dict[str, Any]:
+    if given.against is not None and given.target is None:
+        raise JaxplainError("--against needs something to hold it against. Give --target too.")
+    target: Any = given.target if given.against is None else contrast(given.target or "", given.against)
+    return {"methods": given.methods or None, "target": target}
+
+
+def _read(given: WithExplainer, config: Config, wants_label: bool = False) -> Any:
+    task = task_of(config)
+    return read_input(
+        given, wants_pair=task.needs_context, wants_label=wants_label, wants_response=task.writes
+    )
+
+
+def _texts(given: WithExplainer, examples: Any) -> dict[str, Any]:
+    others = {f"{name}s": column(examples, name, given.limit) for name in ("pair", "response")}
+    return {"texts": Column(examples, "text", given.limit), **others}
 
 
 def _gold(given: WithMethods, examples: Any, config: Config, needed: bool) -> dict[str, Any]:
@@ -98,16 +117,26 @@ def _gold(given: WithMethods, examples: Any, config: Config, needed: bool) -> di
 
 
 def _typed_examples(given: Explain, texts: list[str]) -> list[Example]:
-    if unused := given.reading():
+    if unused := given.reading().keys() - ({"encoding"} if given.pair_file else set()):
         raise JaxplainError(f"--{min(unused).replace('_', '-')} is for --input. Leave it out.")
-    pairs: Sequence[str | None] = given.pair or [None]
+    if given.pair and given.pair_file:
+        raise JaxplainError("Both --pair and --pair-file give the second text. Keep one.")
+    responses: Sequence[str | None] = given.response or [None] * len(texts)
+    if len(responses) != len(texts):
+        raise JaxplainError(f"There are {len(texts)} texts and {len(responses)} responses. Give one each.")
+    pairs: Sequence[str | None] = (
+        given.pair or [read_text(own, given.encoding) for own in given.pair_file or ()] or [None]
+    )
     if len(pairs) not in (1, len(texts)):
         raise JaxplainError(
             f"There are {len(texts)} texts and {len(pairs)} pairs. Give one each, or one for all."
         )
     if len(texts) == 1 and Path(texts[0]).suffix and os.path.isfile(texts[0]):  # noqa: PTH113
         warn(f"{texts[0]} is explained as a text. To read that file, put --input before it.")
-    return [Example(text=text, pair=pairs[row % len(pairs)]) for row, text in enumerate(texts)]
+    return [
+        Example(text=text, pair=pairs[row % len(pairs)], response=responses[row])
+        for row, text in enumerate(texts)
+    ]
 
 
 def explain_texts(given: Explain) -> None:
@@ -115,18 +144,22 @@ def explain_texts(given: Explain) -> None:
         raise JaxplainError('Give either texts or --input, as in: jaxplain explain "A fine film."')
     if given.pair and given.source:
         raise JaxplainError("--pair goes with typed texts. With --input, use --pair-column.")
+    if given.source and (given.pair_file or given.response):
+        raise JaxplainError(
+            "--pair-file and --response go with typed texts. With --input, name their columns."
+        )
+    asked = _asked(given)
     typed = _typed_examples(given, given.texts) if given.texts else None
     with _started(given, check_explanations_path) as (explainer, arguments, output, shows):
         config, given = explainer.params.config, replace(given, quiet=given.quiet or not shows)
-        examples = typed or read_input(given, wants_pair=task_of(config).needs_context)
-        texts, pairs = Column(examples, "text", given.limit), column(examples, "pair", given.limit)
-        gold = _gold(given, examples, config, needed=given.target == "gold")
-        results = explainer.iter_explain(texts, pairs=pairs, **gold, **arguments)
+        examples = typed or _read(given, config)
+        texts, gold = _texts(given, examples), _gold(given, examples, config, needed=given.target == "gold")
+        results, count = explainer.iter_explain(**texts, **gold, **asked, **arguments), len(texts["texts"])
         if not shows:
             deque(results, maxlen=0)
         elif output:
             save_explanations(results, output)
-            _finish(given, output, arguments, f"{len(texts):,} explanation{'s' * (len(texts) != 1)}")
+            _finish(given, output, arguments, f"{count:,} explanation{'s' * (count != 1)}")
         else:
             console = Console(highlight=False)
             for result in results:
@@ -134,6 +167,7 @@ def explain_texts(given: Explain) -> None:
 
 
 def evaluate_methods(given: Evaluate) -> None:
+    asked = _asked(given)
     with _started(given, check_report_path) as (explainer, arguments, output, shows):
         config, given = explainer.params.config, replace(given, quiet=given.quiet or not shows)
         metrics = read_metrics(given.metrics or None, config).values()
@@ -143,13 +177,14 @@ def evaluate_methods(given: Evaluate) -> None:
             )
         needed = {metric.gold_column for metric in metrics} | ({"gold"} if given.target == "gold" else set())
         wants_label = bool(needed & {"gold", "answers"})
-        examples = read_input(given, wants_pair=task_of(config).needs_context, wants_label=wants_label)
+        examples = _read(given, config, wants_label)
         arguments |= _gold(given, examples, config, needed=True) if "gold" in needed else {}
         arguments |= {
             name: column(examples, name, given.limit) for name in {"answers", "rationales"} & needed
         }
-        texts, pairs = Column(examples, "text", given.limit), column(examples, "pair", given.limit)
-        report = explainer.evaluate(texts, metrics=given.metrics or None, pairs=pairs, **arguments)
+        report = explainer.evaluate(
+            **_texts(given, examples), metrics=given.metrics or None, **asked, **arguments
+        )
         report.run |= {"input": given.source, **given.reading()}
         if given.limit:
             report.run["limit"] = given.limit
@@ -160,7 +195,19 @@ def evaluate_methods(given: Evaluate) -> None:
             print_report(Console(highlight=False), report)
 
 
-def _finish(given: WithMethods, output: Path, arguments: dict[str, Any], what: str) -> None:
+def learn_head_weights(given: FitAt2) -> None:
+    def check_output(path: Path) -> Path:
+        check_writable(path)
+        return path
+
+    with _started(given, check_output) as (explainer, arguments, output, shows):
+        given = replace(given, quiet=given.quiet or not shows)
+        explainer.fit_at2(**_texts(given, _read(given, explainer.params.config)), output=output, **arguments)
+        if shows and output:
+            _finish(given, output, arguments, "the head weights")
+
+
+def _finish(given: WithExplainer, output: Path, arguments: dict[str, Any], what: str) -> None:
     end_run(arguments["checkpoint"])
     remove_leftovers(output)
     if not given.quiet:

@@ -9,8 +9,10 @@ from jaxplain.cli.options import OnCorpus
 from jaxplain.cli.process import say
 from jaxplain.errors import JaxplainError
 from jaxplain.files.reading.examples import read_examples
-from jaxplain.places import is_url
+from jaxplain.files.reading.source import Source
+from jaxplain.places import is_url, local_path
 from jaxplain.records import Example
+from jaxplain.text.encoding import LONGEST_TEXT
 
 
 class Column:
@@ -38,6 +40,16 @@ def read_input(given: OnCorpus, source: str | None = None, **settings: Any) -> I
     if not given.quiet:
         say(examples.description)
     return examples
+
+
+def read_text(path: str, encoding: str | None) -> str:
+    text = ""
+    for line in Source(None if path == "-" else local_path(path), encoding).lines(LONGEST_TEXT):
+        if len(text := text + line) > LONGEST_TEXT:
+            raise JaxplainError(f"{path} has more than {LONGEST_TEXT:,} characters. Split it.")
+    if not text.strip():
+        raise JaxplainError(f"{path} holds no text. Check the path.")
+    return text.rstrip("\n")
 
 
 def read_label_map(written: str | None) -> dict[str, str] | None:

@@ -20,6 +20,7 @@ def option(description: str, *names: str, panel: str | None = None, **settings: 
 
 _reading = partial(option, panel="Reading the input")
 _running = partial(option, panel="Long runs")
+_writing = partial(option, panel="Models that write")
 _ablation = partial(option, panel="Ablations")
 Limit = Annotated[int | None, option("Take only this many rows, from the top.", min=1, max=LARGEST_COUNT)]
 
@@ -39,7 +40,7 @@ class Reading:
     split: Annotated[str | None, _reading("Of a data set.")] = None
 
     def reading(self) -> dict[str, Any]:
-        names = [*keyword_options(Reading), "pair_column", "label_column"]
+        names = [*keyword_options(Reading), "pair_column", "label_column", "response_column"]
         return {name: value for name, value in vars(self).items() if name in names and value is not None}
 
 
@@ -71,13 +72,23 @@ class LongRun(OnCorpus):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithMethods(LongRun):
-    methods: Annotated[
-        list[str] | None, option(f"{_TYPED} See `jaxplain methods`.", "--method", show_default="gradsam")
+class WithExplainer(LongRun):
+    task: Annotated[str | None, option("What the model predicts.", show_default="as its checkpoint says")] = (
+        None
+    )
+    sources: Annotated[
+        Literal["word", "sentence", "paragraph"] | None,
+        option("Also score these parts of the context or text."),
     ] = None
-    target: Annotated[
-        str | None, option("The class to explain, by name or number, or gold.", show_default="the prediction")
+    statements: Annotated[
+        Literal["token", "word", "sentence", "paragraph"] | None,
+        _writing("The parts of a response that are explained.", show_default="sentence"),
     ] = None
+    template: Annotated[str | None, _writing("The user's turn, with {text} and {pair} in it.")] = None
+    max_new_tokens: Annotated[int | None, _writing("In a generated response.", min=1, show_default="256")] = (
+        None
+    )
+    response_column: Annotated[str | None, _writing("Of --input: responses made elsewhere; or none.")] = None
     long: Annotated[Literal["cut", "window"], option("What to do with a longer text.")] = "cut"
     chunk_size: Annotated[int | None, _running("Rows that each host works on between saves.", min=1)] = None
     batch_tokens: Annotated[int | None, _running("The most tokens in a batch on each device.", min=1)] = None
@@ -102,12 +113,44 @@ class WithMethods(LongRun):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WithMethods(WithExplainer):
+    methods: Annotated[
+        list[str] | None,
+        option(
+            f"{_TYPED} See `jaxplain methods`.",
+            "--method",
+            show_default="gradsam or mask_gradient, by the task",
+        ),
+    ] = None
+    target: Annotated[
+        str | None,
+        option(
+            "A class by name or number, gold or all; or words of a response.", show_default="the prediction"
+        ),
+    ] = None
+    against: Annotated[str | None, option("Explain why --target and not this class or word.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitAt2(WithExplainer):
+    model: Annotated[str, option("A language model's name or folder.", "--model", "-m")] = field()
+    source: Annotated[str, option("Questions with their contexts.", "--input", "-i")]
+    output: Annotated[str, option("The .json file for the head weights.", "--output", "-o")]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Explain(WithMethods):
     texts: Annotated[list[str] | None, typer.Argument(help="Texts or questions, each in quotes.")] = None
     source: Annotated[str | None, option(_INPUT, "--input", "-i")] = None
     output: Annotated[str | None, option("A .jsonl, .parquet, .csv or .html file.", "--output", "-o")] = None
     pair: Annotated[
         list[str] | None, option("A second text or a context: one for each text, or one for all.")
+    ] = None
+    pair_file: Annotated[
+        list[str] | None, option("As --pair, from a text file, or - for standard input.")
+    ] = None
+    response: Annotated[
+        list[str] | None, _writing("Explain this in place of the model's own; one for each text.")
     ] = None
 
 
@@ -117,7 +160,8 @@ class Evaluate(WithMethods):
         str | None, option("A .json, .csv, .md, .tex, .html, .png, .svg or .pdf file.", "--output", "-o")
     ] = None
     metrics: Annotated[
-        list[str] | None, option(_TYPED, "--metric", show_default="aopc, or precision_at_k")
+        list[str] | None,
+        option(_TYPED, "--metric", show_default="aopc, precision_at_k or top_k_drop, by the task"),
     ] = None
 
 

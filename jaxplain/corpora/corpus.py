@@ -1,6 +1,5 @@
 """A user's texts and what goes with them, checked and lined up."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import zip_longest
 from numbers import Integral
@@ -8,15 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxplain.errors import JaxplainError, warn
+from jaxplain.errors import JaxplainError, check_count
+from jaxplain.limits import MOST_TOKENS
 from jaxplain.models.config import Config
-from jaxplain.records import Item, Span
+from jaxplain.records import Item
 from jaxplain.tasks.labels import class_names, map_labels
+from jaxplain.tasks.target import ALL, At, Contrast
 from jaxplain.tasks.target_function import LogitFunction
 from jaxplain.tasks.task import task_of
-from jaxplain.text.encoding import check_text
-from jaxplain.text.squad import squad_spans
+from jaxplain.text.items import checked_texts, is_chat
+from jaxplain.text.prompts import read_template
+from jaxplain.text.spans import read_spans
 
+_OF_GENERATION = ("response", "statements", "template", "max_new_tokens")
+_MAY_BE_SHARED = ("sources", "statements", "template", "max_new_tokens")  # one value serves all texts
 _MISSING = object()
 
 
@@ -71,17 +75,29 @@ class Corpus:
                 f"texts is a {type(texts).__name__}. Give a string, or one column of strings."
             )
         self._task = task_of(config)
-        self.function: LogitFunction | None = target if callable(target) else None
+        self._check_generation(columns)
+        self._shared = {
+            name: columns.pop(name)
+            for name in _MAY_BE_SHARED
+            if isinstance(columns.get(name), str | Integral)
+        }
+        texts = [texts] if self._task.writes and is_chat(texts) else texts
+        # Where a prediction has parts, a contrast is made at each of them.
+        is_function = callable(target) and not (self._task.has_parts and isinstance(target, Contrast))
+        self.function: LogitFunction | None = target if is_function else None
         self.traced = self.function and self._task.function_target(self.function)
-        self._shared_target = None
-        self._explains_gold = isinstance(target, str) and target == "gold" and "gold" not in config.labels
+        self._shared_target: Any = None
+        keyword = target if isinstance(target, str) and target not in config.labels else None
+        self._explains_gold = keyword == "gold" and not self._task.has_parts
+        self.explains_all = keyword == ALL and not config.reads_every_token
         if self._explains_gold:
             if columns.get("gold") is None or len(config.labels) == 1:
                 raise JaxplainError(
                     "The target 'gold' needs gold labels, and a model with a logit for each. Give the labels."
                 )
-            target = None
-        if target is not None and not callable(target):
+        elif self.explains_all:
+            self._shared_target = ALL
+        elif target is not None and not is_function:
             if self._is_one_target(target):
                 self._shared_target = self._read_target(target)
             else:
@@ -99,14 +115,29 @@ class Corpus:
                     f"There are {self.size} texts, and {size} values for {name}. Give one a text."
                 )
 
+    def _check_generation(self, columns: Mapping[str, Any]) -> None:
+        given = [name for name in _OF_GENERATION if columns.get(name) is not None]
+        if given and not self._task.writes:
+            raise JaxplainError(
+                f"{self._task.config.name} writes no response, so it takes no {given[0]}. Leave that out."
+            )
+        if "max_new_tokens" in given:
+            check_count("max_new_tokens", columns["max_new_tokens"], most=MOST_TOKENS)
+        if "template" in given:
+            read_template(columns["template"], has_pair=columns.get("pair") is not None)
+
     def _is_one_target(self, target: Any) -> bool:
-        if isinstance(target, str) or not hasattr(target, "__iter__"):
+        if isinstance(target, str | At) or not hasattr(target, "__iter__"):
             return True
+        if self._task.has_parts:
+            return False
         # An index that is itself a list has to be looked into; a stream of classes must stay unread.
         depth = np.ndim(target) if self._task.index_shape else getattr(target, "ndim", 1)
         return depth <= len(self._task.index_shape)
 
     def _read_target(self, target: Any) -> Any:
+        if not self._task.has_parts:
+            self._task.check_not_at_tokens(target)
         return self._task.read_index(target.tolist() if hasattr(target, "tolist") else target)
 
     def has(self, column: str) -> bool:
@@ -115,7 +146,8 @@ class Corpus:
     def describe_target(self) -> Any:
         if self._explains_gold or self.has("target"):
             return "gold" if self._explains_gold else "one a text"
-        return repr(self.function) if self.function else self._shared_target
+        target = self.function or self._shared_target
+        return repr(target) if callable(target) or isinstance(target, At) else target
 
     def replayable(self) -> "Corpus":
         """Hold one-shot iterators in memory, for work that reads the corpus twice."""
@@ -132,10 +164,13 @@ class Corpus:
                 raise JaxplainError(
                     f"The values for {short[0]} end at row {row}, before the others. Give one a text."
                 )
-            fields["text"] = "" if fields["text"] is None else check_text(fields["text"], f"Text {row}")
-            if fields.get("pair") is not None:
-                fields["pair"] = check_text(fields["pair"], f"Pair {row}")
-            elif self._task.needs_context and "pair" not in fields:
+            if fields.get("sources", ()) is None:
+                raise JaxplainError(
+                    f"Row {row} has no sources. Give its spans, or a unit such as 'sentence'."
+                )
+            fields["text"] = "" if fields["text"] is None else fields["text"]
+            fields = checked_texts(fields | self._shared, row, takes_chats=self._task.writes)
+            if self._task.needs_context and "pair" not in fields:
                 raise JaxplainError(
                     f"{self._task.config.name} needs contexts. Give them with --pair or "
                     "--pair-column (pairs in Python)."
@@ -150,34 +185,5 @@ class Corpus:
                 fields["target"] = fields["gold"]
             for name, within in (("answers", fields.get("pair") or ""), ("rationales", fields["text"])):
                 if fields.get(name) is not None:
-                    fields[name] = _read_spans(fields[name], within, f"The {name} of row {row}")
+                    fields[name] = read_spans(fields[name], within, f"The {name} of row {row}")
             yield Item(row, **fields)
-
-
-def _found(piece: str, text: str, what: str) -> Span:
-    """Where a string lies in the text, as whole words if it can."""
-    exact = re.escape(piece)
-    matches = list(re.finditer(rf"(?<!\w){exact}(?!\w)", text)) or list(re.finditer(exact, text))
-    if len(matches) > 1:
-        warn(f"{what} hold a string that is in the text more than once. The first is taken; spans are exact.")
-    return matches[0].span() if matches else (-1, -1)
-
-
-def _read_spans(given: Any, text: str, what: str) -> tuple[Span, ...]:
-    """From one (start, end), a list of them, strings to find, or SQuAD's answers."""
-    given = given.tolist() if hasattr(given, "tolist") else given
-    if any(isinstance(own, Mapping) for own in (given if isinstance(given, list | tuple) else [given])):
-        try:
-            return squad_spans(given, text)
-        except JaxplainError as error:
-            raise JaxplainError(f"{what}: {error}") from None
-    if not isinstance(given, list | tuple) or (given and isinstance(given[0], Integral)):
-        given = [] if given == "" else [given]
-    spans = [_found(span, text, what) if isinstance(span, str) else span for span in given]
-    for span, written in zip(spans, given, strict=True):
-        is_pair = np.shape(span) == (2,) and all(isinstance(place, Integral) for place in span)
-        if not (is_pair and 0 <= span[0] < span[1] <= len(text)):
-            raise JaxplainError(
-                f"{what} hold {written!r}, which is not in the text. Give (start, end) in characters."
-            )
-    return tuple((int(start), int(end)) for start, end in spans)

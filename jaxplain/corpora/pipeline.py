@@ -6,25 +6,32 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxplain.arrays import entry
+from jaxplain.corpora.recording import record_outputs, record_scores, record_tokens
 from jaxplain.corpora.windows import through_windows
 from jaxplain.devices.engine import Engine
 from jaxplain.errors import JaxplainError
-from jaxplain.records import ExplanationRecord, Item
+from jaxplain.passes.logit_cache import LogitCache
+from jaxplain.records import ExplanationRecord, Item, Output
 from jaxplain.scoring.binding import BoundMethod
 from jaxplain.scoring.dispatch import NOT_FINITE, Scored, score
 from jaxplain.scoring.packed import PackedTexts
 from jaxplain.tasks.labels import class_names
-from jaxplain.tasks.target import Outputs, Target, split
+from jaxplain.tasks.target import ALL, Outputs, Target, split
 from jaxplain.tasks.target_function import LogitFunction
 from jaxplain.tasks.task import Prediction, task_of
 from jaxplain.text.encoding import Encoded, TextEncoder, Tokens, length
+from jaxplain.text.sources import with_sources
 from jaxplain.text.windows import windows_of
 
 Long = Literal["cut", "window"]
+Usable = list[tuple[Item, Encoded]]
+Progress = Callable[[float], None] | None
 
 
 class Pipeline:
     """Tokenises a chunk, scores it, and writes each text's record."""
+
+    cpu_chunk = 1024  # texts between two saves of a run that explains
 
     def __init__(self, engine: Engine, encoder: TextEncoder, max_length: int, long: Long) -> None:
         self.engine, self.encoder, self.max_length, self.long = engine, encoder, max_length, long
@@ -35,7 +42,7 @@ class Pipeline:
         remedy = "" if self.long == "window" else " --long window (long='window' in Python) reads all of it."
         return f"A text past {self.max_length} tokens is cut, and marked as truncated.{remedy}"
 
-    def encode(self, items: Sequence[Item]) -> tuple[list[tuple[Item, Encoded]], dict[int, str]]:
+    def encode(self, items: Sequence[Item]) -> tuple[Usable, dict[int, str]]:
         """The items that have tokens to explain, and by row the reason that each other has none."""
         usable, skipped = [], {}
         texts = self.encoder([item.text for item in items], [item.pair for item in items])
@@ -48,7 +55,7 @@ class Pipeline:
             elif self.task.needs_context and not (1 in sequences and (item.pair or "").strip()):
                 skipped[item.row] = "the context is empty"
             else:
-                usable.append((item, self._fitting(item, text)))
+                usable.append((item, self._fitting(item, with_sources(text, item, item.sources))))
         return usable, skipped
 
     def _fitting(self, item: Item, whole: Encoded) -> Encoded:
@@ -59,57 +66,60 @@ class Pipeline:
             )
         if 0 < config.token_types <= text.tokens["token_type_ids"].max():
             raise JaxplainError(f"{config.name} has no token type for a second text. Leave out the pairs.")
-        size, target = length(text.tokens), self.outputs([item.target])
+        self._check_target(item, length(text.tokens))
+        return text
+
+    def _check_target(self, item: Item, size: int) -> None:
+        target = self.outputs([item.target])
         if target and target.positions is not None and not np.isin(target.positions, range(size)).all():
             raise JaxplainError(
                 f"The target {item.target} lies outside text {item.row}. Give 0 to {size - 1}."
             )
-        return text
 
-    def outputs(self, indices: Sequence[Any]) -> Outputs | None:
+    def outputs(self, indices: Sequence[Any]) -> Any:
+        """The target of a chunk, from each item's own."""
+        if indices[0] == ALL:
+            return Outputs(np.tile(np.arange(len(self.config.labels), dtype=np.int32), (len(indices), 1)))
         return None if None in indices else self.task.outputs(np.array(indices, np.int32))
+
+    def explained(self, target: Any, scored: Scored) -> list[Outputs]:
+        """Each text's outputs, with what the target left to the model filled in."""
+        return [entry(target or scored.prediction, number) for number in range(len(scored.logits))]
+
+    def new_cache(self) -> LogitCache:
+        return LogitCache(self.engine, self.max_length)
 
     def scores(
         self,
-        texts: Sequence[Tokens],
+        texts: Sequence[Encoded],
         methods: Mapping[str, BoundMethod],
-        target: Target,
+        target: Any,
         groups: Sequence[Sequence[str]] = (),
-        on_progress: Callable[[float], None] | None = None,
+        on_progress: Progress = None,
+        cache: LogitCache | None = None,
+        apart: bool = False,
     ) -> Scored:
         def of_pieces(pieces: Sequence[Tokens], methods: Mapping[str, BoundMethod], target: Target) -> Scored:
-            return score(
-                PackedTexts(self.engine, pieces, on_progress), methods, target, groups if methods else ()
-            )
+            packed = PackedTexts(self.engine, pieces, on_progress, cache, apart)
+            return score(packed, methods, target, groups if methods else ())
 
-        windows = [windows_of(text, self.max_length) for text in texts]
+        tokens = [text.tokens for text in texts]
+        windows = [windows_of(text, self.max_length) for text in tokens]
         if all(len(own) == 1 for own in windows):
-            return of_pieces(texts, methods, target)
-        return through_windows(of_pieces, self.task, texts, windows, methods, target)
+            return of_pieces(tokens, methods, target)
+        return through_windows(of_pieces, self.task, tokens, windows, methods, target)
 
     def explain(
         self,
         items: Sequence[Item],
         methods: Mapping[str, BoundMethod],
         function: LogitFunction | None,
-        on_progress: Callable[[float], None] | None = None,
+        on_progress: Progress = None,
     ) -> list[ExplanationRecord]:
         usable, skipped = self.encode(items)
         records = {item.row: self._blank(item, skipped.get(item.row)) for item in items}
-        if not usable:
-            return list(records.values())
-        target = function or self.outputs([item.target for item, _ in usable])
-        scored = self.scores([text.tokens for _, text in usable], methods, target, on_progress=on_progress)
-        explained = self.task.index(split(target)[0] or scored.prediction).tolist()
-        for number, (item, text) in enumerate(usable):
-            record, logits = records[item.row], scored.logits[number].astype(np.float64)
-            record.notes = scored.notes(number)
-            if not np.isfinite(logits).all():
-                record.skipped = NOT_FINITE
-                continue
-            prediction = Prediction(logits, entry(scored.prediction, number))
-            self.task.record(record, text, prediction, None if function else explained[number])
-            self._add_scores(record, text, scored, number)
+        if usable:
+            self._fill([records[item.row] for item, _ in usable], usable, methods, function, on_progress)
         return list(records.values())
 
     def _blank(self, item: Item, skipped: str | None) -> ExplanationRecord:
@@ -118,21 +128,41 @@ class Pipeline:
             row=item.row, model=self.config.name, text=item.text, pair=item.pair, gold=gold, skipped=skipped
         )
 
-    def _add_scores(self, record: ExplanationRecord, text: Encoded, scored: Scored, number: int) -> None:
-        word_ids, sequences = text.tokens["word_ids"], text.tokens["sequence_ids"]
-        in_word = np.flatnonzero(word_ids >= 0)
-        firsts = np.unique(word_ids[in_word], return_index=True)[1]
-        record.truncated = text.truncated
-        record.tokens = self.encoder.spell(text.tokens["input_ids"].tolist())
-        record.offsets = [(start, end) for start, end in text.offsets.tolist()]
-        record.sequence_ids, record.word_ids = sequences.tolist(), word_ids.tolist()
-        record.word_offsets, record.word_sequence_ids = text.word_spans, sequences[in_word[firsts]].tolist()
-        record.words = [
-            (record.pair or "" if sequence else record.text)[start:end]
-            for (start, end), sequence in zip(record.word_offsets, record.word_sequence_ids, strict=True)
-        ]
-        for key, (scores, diagnostics) in scored.results.items():
-            record.scores[key] = scores[number]
-            record.word_scores[key] = np.add.reduceat(scores[number][..., in_word], firsts, -1)
+    def _fill(
+        self,
+        records: list[ExplanationRecord],
+        usable: Usable,
+        methods: Mapping[str, BoundMethod],
+        function: LogitFunction | None,
+        on_progress: Progress,
+    ) -> None:
+        items, texts = zip(*usable, strict=True)
+        target, apart = function or self.outputs([item.target for item in items]), items[0].target == ALL
+        scored = self.scores(texts, methods, target, on_progress=on_progress, apart=apart)
+        explained = self.task.index(split(target)[0] or scored.prediction).tolist()
+        for number, (record, text) in enumerate(zip(records, texts, strict=True)):
+            if (scores := self._checked_scores(record, text, scored, number)) is None:
+                continue
+            logits = scored.logits[number].astype(np.float64)
+            prediction = Prediction(logits, entry(scored.prediction, number))
+            self.task.record(record, text, prediction, None if function or apart else explained[number])
+            if apart:
+                labels = zip(self.config.labels, self.task.probabilities(logits).tolist(), strict=True)
+                outputs = [Output(text=name, label=name, probability=own) for name, own in labels]
+                record_outputs(record, text, outputs, scores)
+            else:
+                record_scores(record, text, scores)
+
+    def _checked_scores(
+        self, record: ExplanationRecord, text: Encoded, scored: Scored, number: int
+    ) -> dict[str, np.ndarray] | None:
+        """One text's, or None if it has no prediction. Its tokens and cautions go into the record."""
+        record.notes = [*text.notes, *scored.notes(number)]
+        if not np.isfinite(scored.logits[number]).all():
+            record.skipped = NOT_FINITE
+            return None
+        record_tokens(record, text, self.encoder)
+        for key, (_, diagnostics) in scored.results.items():
             if diagnostics.completeness_error is not None:
                 record.completeness_error[key] = float(diagnostics.completeness_error[number])
+        return {key: result.scores[number] for key, result in scored.results.items()}

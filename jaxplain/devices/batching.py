@@ -4,7 +4,10 @@ import math
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
+from jaxplain.devices.memory import usable_bytes
+from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 
 _FEW_TOKENS, _MOST_TOKENS = 1024, 16384
@@ -51,3 +54,20 @@ def batching(tokens: int, width: int, variants: int, few: bool) -> Batching:
     """A step that runs several `variants` of a row fills its batch with those, and so wastes no spare rows."""
     rows = 1 if few else max(1, tokens // (width * variants))
     return Batching(rows, max(1, tokens // (rows * width)))
+
+
+def tokens_a_chunk() -> int:
+    """Of a decoder that has a cache. The last chunk of every prompt is filled up, so they stay small."""
+    return 128 if jax.default_backend() == "cpu" else 1024
+
+
+def prompts_at_once(config: Config, capacity: int) -> int:
+    """A step of decoding reads all weights whatever its batch, which is bounded by the caches' memory."""
+    floats = 2 * config.layers * (config.key_heads or config.heads) * config.head_width * capacity
+    fitting = int(usable_bytes() / (4 * floats * np.dtype(config.float_type).itemsize))
+    return min(16 if jax.default_backend() == "cpu" else 128, 1 << max(fitting.bit_length() - 1, 0))
+
+
+def outputs_at_once(tokens: int) -> int:
+    """How many outputs of a text share a forward pass. Their backward passes are in memory side by side."""
+    return min(64, 1 << max((_MOST_TOKENS // tokens).bit_length() - 1, 0))

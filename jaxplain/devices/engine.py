@@ -94,6 +94,7 @@ class Engine:
         self.compile_seconds = 0.0
         self._recomputes_from = math.inf  # the narrowest row on which the device has run out of memory
         self._needs: dict[Hashable, float] = {}
+        self._compiled: set[Hashable] = set()
 
     @cached_property
     def _running(self) -> Transformer:
@@ -115,6 +116,23 @@ class Engine:
         start = time.perf_counter()
         yield
         self.compile_seconds += time.perf_counter() - start
+
+    def clock(self) -> float:
+        """It stands still while the engine compiles."""
+        return time.perf_counter() - self.compile_seconds
+
+    def call(self, function: Any, *arguments: PyTree) -> PyTree:
+        """A jitted `function(model, *arguments)` that only runs forward, with its compiling timed apart."""
+        leaves, structure = jax.tree.flatten(arguments)
+        if (key := (function, structure, *(leaf.shape for leaf in leaves))) not in self._compiled:
+            with self.compiling():
+                function.lower(self._forward_only, *arguments).compile()
+            self._compiled.add(key)
+        return function(self._forward_only, *arguments)
+
+    @cached_property
+    def _forward_only(self) -> Transformer:
+        return self._running.configured(save_memory=False)
 
     def replicated(self, tree: PyTree) -> PyTree:
         return jax.device_put(tree, NamedSharding(self.mesh, Spec()))

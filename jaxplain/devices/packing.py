@@ -13,7 +13,7 @@ from jaxplain.text.encoding import Tokens, length
 
 _TOKENS_A_SLOT = 8  # a row holds at most width / 8 texts, since the last block pays for every slot
 _MOST_SLOTS = 16  # in a row that a long text opened, which keeps [S, T] arrays linear in its width
-_PADDING = {"segments": -1, "word_ids": -1, "sequence_ids": -1}
+_PADDING = {"segments": -1, "word_ids": -1, "sequence_ids": -1, "source_ids": -1}
 
 
 class Bucket(NamedTuple):
@@ -24,10 +24,10 @@ class Bucket(NamedTuple):
     rows: list[list[int]]
 
 
-def padded_width(tokens: int) -> int:
+def padded_width(tokens: int, least: int = 16) -> int:
     """16, 24, 32, 48, 64, 96, ...: at most a third of such a row is padding."""
-    power = max(16, 1 << (tokens - 1).bit_length())
-    return power * 3 // 4 if power > 16 and tokens <= power * 3 // 4 else power
+    power = max(least, 1 << (tokens - 1).bit_length())
+    return power * 3 // 4 if power > least and tokens <= power * 3 // 4 else power
 
 
 def one_a_row(lengths: Sequence[int]) -> list[Bucket]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxplain.corpora.corpus import Corpus
-from jaxplain.corpora.pipeline import Pipeline
+from jaxplain.corpora.pipeline import Pipeline, Usable
 from jaxplain.errors import JaxplainError
 from jaxplain.metrics.metric import BoundMetric, ExplainedTexts, MetricInput, Statistics
 from jaxplain.metrics.presets import ExplainedAs
@@ -18,7 +18,7 @@ from jaxplain.passes.logit_cache import LogitCache
 from jaxplain.passes.removal import first_pieces
 from jaxplain.records import Item
 from jaxplain.scoring.binding import BoundMethod
-from jaxplain.scoring.dispatch import NOT_FINITE_NOTE, Scored
+from jaxplain.scoring.dispatch import NOT_FINITE_NOTE, Scored, left_out
 from jaxplain.scoring.sharing import sharing_groups
 from jaxplain.tasks.target import Outputs
 from jaxplain.text.encoding import Encoded, length
@@ -46,6 +46,8 @@ class Evaluator:
         self._pipeline, self._config, self.methods, self.seed = pipeline, pipeline.config, methods, seed
         if corpus.function:
             raise JaxplainError("Metrics need a class as the target, not a function. Give a class.")
+        if corpus.explains_all:
+            raise JaxplainError("Metrics judge one class of each text. Give that class as the target.")
         self.metrics = read_metrics(specs, self._config)
         for key, metric in self.metrics.items():
             self._check(key, metric, corpus)
@@ -80,29 +82,31 @@ class Evaluator:
             item.row: {"statistics": {}, "seconds": {}, "notes": []} for item in items
         }
         for row, reason in skipped.items():
-            observed[row]["notes"].append(f"A text is left out because {reason}.")
+            observed[row]["notes"].append(left_out(reason))
         for item, text in usable:
+            observed[item.row]["notes"] += text.notes
+            if item.target == []:
+                observed[item.row]["notes"].append(left_out("its prediction has no part to explain"))
             if text.truncated:
                 observed[item.row]["notes"].append(self._pipeline.cut_warning)
 
-        places, requests = [], []
+        places, requests, logits = [], [], self._pipeline.new_cache()
         for explained_as in dict.fromkeys(metric.explained_as for metric in self.metrics.values()):
             chosen = [
                 (item, text)
                 for item, text in usable
-                if explained_as.target != "gold" or item.gold is not None
+                if item.target != [] and (explained_as.target != "gold" or item.gold is not None)
             ]
             if not chosen:
                 continue
-            chunk, scored = self._explain(chosen, explained_as)
+            chunk, scored = self._explain(chosen, explained_as, logits)
             for number, item in enumerate(chunk.items):
-                _add_costs_and_notes(observed[item.row], scored, number)
+                self._add_costs_and_notes(observed[item.row], scored, number)
             for key, number, method, given in self._inputs(chunk, explained_as):
                 places.append((chunk.items[number].row, method, key))
                 requests.append(self.metrics[key].measure(given))
 
         draws: dict[tuple[int, str, str], list[Statistics]] = defaultdict(list)
-        logits = LogitCache(self._pipeline.engine, self._pipeline.max_length)
         for place, statistics in zip(places, logits.answer_all(requests), strict=True):
             draws[place].append(statistics)
         for (row, method, key), own in draws.items():
@@ -110,24 +114,46 @@ class Evaluator:
         return list(observed.values())
 
     def _explain(
-        self, chosen: list[tuple[Item, Encoded]], explained_as: ExplainedAs
+        self, chosen: Usable, explained_as: ExplainedAs, logits: LogitCache
     ) -> tuple[ExplainedTexts, Scored]:
         items, texts = zip(*chosen, strict=True)
-        tokens = [explained_as.tokens(text.tokens, self._config) for text in texts]
+        as_read = [replace(text, tokens=explained_as.tokens(text.tokens, self._config)) for text in texts]
 
-        def scored_for(indices: Sequence[Any]) -> tuple[Outputs, Scored]:
+        def scored_for(indices: Sequence[Any]) -> tuple[list[Outputs], Scored]:
             target = self._pipeline.outputs(indices)
-            scored = self._pipeline.scores(tokens, self.methods, target, self.groups)
-            return target or scored.prediction, scored
+            scored = self._pipeline.scores(as_read, self.methods, target, self.groups, cache=logits)
+            return self._pipeline.explained(target, scored), scored
 
         @cache
         def scores_for(classes: tuple[int, ...]) -> list[dict[str, np.ndarray]]:
             _, scored = scored_for(classes)
-            return [_by_layer(scored, number) for number in range(len(items))]
+            return [self._by_layer(scored, number) for number in range(len(items))]
 
         outputs, scored = scored_for([explained_as.index_for(item, self._config) for item in items])
-        scores = [_by_layer(scored, n) | _brought(item, length(tokens[n])) for n, item in enumerate(items)]
-        return ExplainedTexts(items, texts, outputs.classes[:, 0], scores, scores_for), scored
+        scores = [
+            self._by_layer(scored, number) | _brought(item, length(text.tokens))
+            for number, (item, text) in enumerate(zip(items, as_read, strict=True))
+        ]
+        classes = np.array([own.classes.flat[0] for own in outputs])
+        at_tokens = [None if own.positions is None else own for own in outputs]
+        return ExplainedTexts(items, texts, classes, at_tokens, scores, scores_for), scored
+
+    def _layers(self, key: str, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """Scores for each layer are judged layer by layer, as `name[0]`, `name[1]`, ..."""
+        if scores.ndim == 1 + self._pipeline.task.has_parts:
+            return {key: scores}
+        return {f"{key}[{layer}]": own for layer, own in enumerate(scores)}
+
+    def _by_layer(self, scored: Scored, text: int) -> dict[str, np.ndarray]:
+        each = (self._layers(key, result.scores[text]) for key, result in scored.results.items())
+        return {name: scores for layers in each for name, scores in layers.items()}
+
+    def _add_costs_and_notes(self, observed: Observed, scored: Scored, text: int) -> None:
+        observed["notes"] += scored.notes(text)
+        for key, result in scored.results.items():
+            share = scored.seconds[key] / len(scored.logits)
+            for name in self._layers(key, result.scores[text]):
+                observed["seconds"][name] = observed["seconds"].get(name, 0) + share
 
     def _inputs(
         self, chunk: ExplainedTexts, explained_as: ExplainedAs
@@ -139,24 +165,15 @@ class Evaluator:
 
     def _random_draws(self, metric: BoundMetric, text: MetricInput) -> Iterator[MetricInput]:
         # Summed over pieces, random scores would put long words first.
-        scores, drawn = text.scores, first_pieces(text.row) if metric.ranks_words else 1
+        scores, drawn = text.scores, first_pieces(text.row, metric.ranked_unit(text))
         for order in range(metric.random_orders):
             if order % 2:
                 # What an order hides, its reverse reveals, so the two games share most of their inputs.
                 scores = 1 - scores
             elif order:
                 seed = [self.seed, order, *text.row.require("input_ids").tolist()]
-                scores = np.random.default_rng(seed).random(len(scores))
+                scores = np.random.default_rng(seed).random(scores.shape)
             yield replace(text, scores=scores * drawn)
-
-
-def _add_costs_and_notes(observed: Observed, scored: Scored, text: int) -> None:
-    observed["notes"] += scored.notes(text)
-    for key, result in scored.results.items():
-        for name in _layer_names(key, result.scores[text]):
-            observed["seconds"][name] = observed["seconds"].get(name, 0) + scored.seconds[key] / len(
-                scored.logits
-            )
 
 
 def _add_statistics(observed: Observed, method: str, key: str, draws: list[Statistics]) -> None:
@@ -166,19 +183,6 @@ def _add_statistics(observed: Observed, method: str, key: str, draws: list[Stati
         entry = None
         observed["notes"].append(NOT_FINITE_NOTE)
     observed["statistics"].setdefault(method, {})[key] = entry
-
-
-def _layer_names(key: str, scores: np.ndarray) -> list[str]:
-    """Scores for each layer are judged layer by layer, as `name[0]`, `name[1]`, ..."""
-    return [key] if scores.ndim == 1 else [f"{key}[{layer}]" for layer in range(len(scores))]
-
-
-def _by_layer(scored: Scored, text: int) -> dict[str, np.ndarray]:
-    scores: dict[str, np.ndarray] = {}
-    for key, result in scored.results.items():
-        own = result.scores[text]
-        scores.update(zip(_layer_names(key, own), np.atleast_2d(own), strict=True))
-    return scores
 
 
 def _brought(item: Item, size: int) -> dict[str, np.ndarray]:

@@ -7,14 +7,17 @@ import numpy as np
 from flax import nnx
 from scipy.stats import spearmanr
 
+from jaxplain.arrays import entry
 from jaxplain.checkpoints.choosing_head import INITIAL_DEVIATION
 from jaxplain.errors import check_count
 from jaxplain.limits import LARGEST_SEED
 from jaxplain.models.batch import Batch, read_batch
-from jaxplain.models.running import check_model, logits
+from jaxplain.models.running import check_model
 from jaxplain.models.transformer import EMBEDDING_PARTS, Transformer, weights_of
+from jaxplain.passes.run import resolved
 from jaxplain.scoring.binding import MethodSpecs
 from jaxplain.scoring.pure import attribute
+from jaxplain.tasks.target import split
 from jaxplain.tasks.task import task_of
 
 
@@ -51,8 +54,8 @@ def randomization_check(
     check_count("seed", seed, -LARGEST_SEED, LARGEST_SEED)
     config, rows, task = params.config, read_batch(batch, params.config), task_of(params.config)
     candidates = np.asarray(rows.candidates)
-    outputs = logits(params, batch).reshape(len(candidates), -1, len(config.labels))
-    target = task.index(jax.vmap(task.predict)(outputs, rows))[:, 0]
+    predicted = resolved(params, rows, split(task.read_target(None, rows, batch))[0])
+    target = entry(task.index(predicted), np.s_[:, 0])
 
     def scores_of(model: Transformer) -> dict[str, np.ndarray]:
         found, shape = attribute(model, batch, methods, target), (len(candidates), -1, rows.width)

@@ -48,7 +48,9 @@ def build_report(
         if compare_to in methods and method != compare_to:
             test = paired_test(tables[method][key], tables[compare_to][key], seed)
             results[method][key]["against"] = {"method": compare_to, **test}
-    ceilings = [key for key, own in bound.items() if isinstance(own.method, SearchMethod)]
+    ceilings = [
+        key for key, own in bound.items() if isinstance(own.method, SearchMethod) and own.method.is_ceiling
+    ]
     comparisons = {}
     for key, metric in metrics.items():
         means = {method: results[method][key]["mean"] for method in methods if method not in ceilings}

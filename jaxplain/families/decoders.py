@@ -161,6 +161,7 @@ LLAMA = Family(
         "output_norm": "post_attention_layernorm",
     },
     classifier=GPT2.classifier,
+    tagging=GPT2.classifier,
     question_answering_prefix="transformer.",
     language_model=GPT2.language_model,
     language_model_class="ForCausalLM",

@@ -273,6 +273,7 @@ MODERNBERT: Family = Family(
     first_block_lacks=("attention_norm",),
     classifier=_MODERNBERT_HEAD,
     question_answering=_MODERNBERT_HEAD,
+    tagging=_MODERNBERT_HEAD,
     language_model={"dense": "head.dense", "norm": "head.norm", "decoder": "decoder", "bias": "decoder"},
     language_model_activation=lambda config: config.head_activation,
 )

@@ -26,6 +26,7 @@ class Family:
     block: Mapping[str, str | tuple[str, ...]]  # several names are joined along the output
     classifier: Mapping[str, str]
     question_answering: Mapping[str, str] = field(default_factory=lambda: {"output": "qa_outputs"})
+    tagging: Mapping[str, str] = field(default_factory=lambda: {"output": "classifier"})
     question_answering_prefix: str | None = None  # where that class has a prefix of its own
     language_model: Mapping[str, str]
     language_model_class: str = "ForMaskedLM"

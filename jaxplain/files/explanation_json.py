@@ -10,23 +10,35 @@ import numpy as np
 from jaxplain.atomic import replacing
 from jaxplain.errors import check_format_version
 from jaxplain.files.strict_json import damaged, parse_object, plain, reading, to_json
-from jaxplain.records import ExplanationRecord
+from jaxplain.records import ExplanationRecord, Output, passages_of
 
-FORMAT = 1
+FORMAT = 2
 FIELDS = [field.name for field in fields(ExplanationRecord)]
+# These are written only where they hold something, so that a classifier's files stay as in version 1.
+_OPTIONAL = ("messages", "response", "outputs", "sources", "source_offsets", "source_scores")
+SCORE_FIELDS = ("scores", "word_scores", "source_scores")
+
+
+def format_of(record: ExplanationRecord) -> int:
+    """The first version whose readers understand it."""
+    return 2 if record.outputs or record.response is not None else 1
 
 
 def explanation_to_json(record: ExplanationRecord) -> dict[str, Any]:
+    values = {name: getattr(record, name) for name in FIELDS} | {
+        "outputs": [vars(own) for own in record.outputs]
+    }
+    written = {name: own for name, own in values.items() if name not in _OPTIONAL or own or own == ""}
     # A number that is not finite becomes its word, which float() reads back.
-    return {"format": FORMAT} | {name: plain(getattr(record, name), str) for name in FIELDS}
+    return {"format": format_of(record)} | plain(written, str)
 
 
 def explanation_from_json(data: dict[str, Any], where: str = "this explanation") -> ExplanationRecord:
     """Undo `explanation_to_json`. Scores come back as float64, which holds every value exactly."""
     check_format_version(data.get("format"), FORMAT, where)
-    if missing := [name for name in FIELDS if name not in data]:
+    if missing := [name for name in FIELDS if name not in data and name not in _OPTIONAL]:
         raise damaged(where, f"it has no {missing[0]!r}")
-    record = ExplanationRecord(**{name: data[name] for name in FIELDS})
+    record = ExplanationRecord(**{name: data[name] for name in FIELDS if name in data})
     try:
         _restore_types(record)
         _check_strings(record)
@@ -43,14 +55,25 @@ def _span(pair: Any) -> tuple[int, int]:
     return start, end
 
 
+def _holders(record: ExplanationRecord) -> list[ExplanationRecord | Output]:
+    return [record, *record.outputs]
+
+
 def _restore_types(record: ExplanationRecord) -> None:
     record.offsets = [_span(pair) for pair in record.offsets]
     record.word_offsets = [_span(pair) for pair in record.word_offsets]
-    record.scores = {name: np.array(values, float) for name, values in record.scores.items()}
-    record.word_scores = {name: np.array(values, float) for name, values in record.word_scores.items()}
+    record.source_offsets = [_span(pair) for pair in record.source_offsets]
     record.completeness_error = {name: float(value) for name, value in record.completeness_error.items()}
-    if record.probability is not None:
-        record.probability = float(record.probability)
+    record.outputs = [Output(**own) for own in record.outputs]  # type: ignore[arg-type]
+    for output in record.outputs:
+        output.span = None if output.span is None else _span(output.span)
+    for holder in _holders(record):
+        for field in SCORE_FIELDS:
+            setattr(
+                holder, field, {name: np.array(own, float) for name, own in getattr(holder, field).items()}
+            )
+        if holder.probability is not None:
+            holder.probability = float(holder.probability)
     if record.answer_offsets is not None:
         record.answer_offsets = _span(record.answer_offsets)
     if not isinstance(record.target, int | None):
@@ -59,7 +82,11 @@ def _restore_types(record: ExplanationRecord) -> None:
 
 def _check_strings(record: ExplanationRecord) -> None:
     optional = (record.pair, record.label, record.target_label, record.gold, record.answer, record.skipped)
-    given = [value for value in optional if value is not None]
+    given = [
+        own for own in (*optional, record.response, *(own.label for own in record.outputs)) if own is not None
+    ]
+    given += [*record.sources, *(own.text for own in record.outputs)]
+    given += [value for message in record.messages for value in message.values()]
     for value in (record.model, record.text, *given, *record.tokens, *record.words, *record.notes):
         if not isinstance(value, str):
             raise TypeError(f"{value!r:.40} stands where text should")
@@ -70,18 +97,20 @@ def _check_strings(record: ExplanationRecord) -> None:
 def _check_lengths(record: ExplanationRecord) -> None:
     by_token = (record.offsets, record.sequence_ids, record.word_ids)
     by_word = (record.word_offsets, record.word_sequence_ids)
-    for unit, count, columns, scores in (
-        ("tokens", len(record.tokens), by_token, record.scores),
-        ("words", len(record.words), by_word, record.word_scores),
+    for unit, count, columns, field in (
+        ("tokens", len(record.tokens), by_token, "scores"),
+        ("words", len(record.words), by_word, "word_scores"),
+        ("sources", len(record.sources), (record.source_offsets,), "source_scores"),
     ):
         if any(len(column) != count for column in columns):
             raise ValueError(f"its offsets and ids do not match its {count} {unit}")
-        for method, values in scores.items():
-            if values.ndim not in (1, 2) or values.shape[-1] != count:
-                raise ValueError(f"the scores of {method!r} do not match its {count} {unit}")
-    if record.scores.keys() != record.word_scores.keys():
-        raise ValueError("its token scores and word scores name different methods")
-    sequences = (0,) if record.pair is None else (0, 1)
+        for holder in _holders(record):
+            for method, values in getattr(holder, field).items():
+                if values.ndim not in (1, 2) or values.shape[-1] != count:
+                    raise ValueError(f"the scores of {method!r} do not match its {count} {unit}")
+            if count and getattr(holder, field).keys() != record.scores.keys():
+                raise ValueError(f"its token scores and {unit[:-1]} scores name different methods")
+    sequences = passages_of(record)
     if any(sequence not in (-1, *sequences) for sequence in record.sequence_ids) or any(
         sequence not in sequences for sequence in record.word_sequence_ids
     ):

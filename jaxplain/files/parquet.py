@@ -11,9 +11,9 @@ import numpy as np
 from jaxplain.atomic import replacing
 from jaxplain.errors import JaxplainError, check_format_version, import_extra
 from jaxplain.files.escaping import encodable
-from jaxplain.files.explanation_json import FIELDS, FORMAT, explanation_from_json
+from jaxplain.files.explanation_json import FIELDS, FORMAT, SCORE_FIELDS, explanation_from_json, format_of
 from jaxplain.files.strict_json import damaged, reading
-from jaxplain.records import ExplanationRecord
+from jaxplain.records import ExplanationRecord, Output
 
 _VERSION_KEY = b"jaxplain.format"
 _ROWS_PER_GROUP = 512
@@ -26,6 +26,7 @@ def import_arrow() -> tuple[ModuleType, ModuleType]:
 def _schema(arrow: ModuleType) -> Any:
     text, whole, real, many = arrow.string(), arrow.int64(), arrow.float64(), arrow.list_
     scores = many(arrow.struct({"method": text, "layers": whole, "values": many(real)}))
+    output = {"text": text, "span": many(whole), "label": text, "probability": real}
     columns = {
         "row": whole,
         "model": text,
@@ -52,23 +53,29 @@ def _schema(arrow: ModuleType) -> Any:
         "completeness_error": many(arrow.struct({"method": text, "value": real})),
         "notes": many(text),
         "skipped": text,
+        "messages": many(arrow.struct({"role": text, "content": text})),
+        "response": text,
+        "outputs": many(arrow.struct(output | dict.fromkeys(SCORE_FIELDS, scores))),
+        "sources": many(text),
+        "source_offsets": many(many(whole)),
+        "source_scores": scores,
     }
-    return arrow.schema(columns, metadata={_VERSION_KEY: str(FORMAT)})
+    return arrow.schema(columns)
+
+
+def _flat_scores(holder: ExplanationRecord | Output) -> dict[str, Any]:
+    def flat(method: str, values: np.ndarray) -> dict[str, Any]:
+        layers = len(values) if np.ndim(values) == 2 else None
+        return {"method": method, "layers": layers, "values": np.asarray(values, float).ravel()}
+
+    return {name: [flat(*own) for own in getattr(holder, name).items()] for name in SCORE_FIELDS}
 
 
 def _to_row(record: ExplanationRecord) -> dict[str, Any]:
     row = {name: getattr(record, name) for name in FIELDS}
     if isinstance(record.target, tuple | list):
         row.update(target=None, target_positions=record.target)
-    for name in ("scores", "word_scores"):
-        row[name] = [
-            {
-                "method": method,
-                "layers": len(values) if np.ndim(values) == 2 else None,
-                "values": np.asarray(values, float).ravel(),
-            }
-            for method, values in row[name].items()
-        ]
+    row |= _flat_scores(record) | {"outputs": [vars(own) | _flat_scores(own) for own in record.outputs]}
     row["completeness_error"] = [
         {"method": method, "value": float(value)} for method, value in record.completeness_error.items()
     ]
@@ -79,8 +86,11 @@ def _from_row(row: dict[str, Any], where: str) -> ExplanationRecord:
     try:
         if row["target_positions"] is not None:
             row["target"] = row["target_positions"]
-        for name in ("scores", "word_scores"):
-            row[name] = {entry["method"]: _unflatten(entry["values"], entry["layers"]) for entry in row[name]}
+        for holder in (row, *row.get("outputs", ())):
+            for name in holder.keys() & SCORE_FIELDS:
+                holder[name] = {
+                    own["method"]: _unflatten(own["values"], own["layers"]) for own in holder[name]
+                }
         row["completeness_error"] = {entry["method"]: entry["value"] for entry in row["completeness_error"]}
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
         raise damaged(where, f"a column is missing or changed: {error}") from error
@@ -101,18 +111,21 @@ def _encodable_throughout(value: Any) -> Any:
 
 def write_parquet(records: Iterable[ExplanationRecord], path: str | Path) -> None:
     arrow, parquet = import_arrow()
-    schema, rows = _schema(arrow), map(_to_row, records)
+    schema, remaining, version = _schema(arrow), iter(records), 1
     with (
         replacing(path) as scratch,
         scratch.open("wb") as file,
-        parquet.ParquetWriter(file, schema) as writer,
+        # A stored copy of the schema would hide the version, which is known only at the end.
+        parquet.ParquetWriter(file, schema, store_schema=False) as writer,
     ):
-        while group := list(islice(rows, _ROWS_PER_GROUP)):
+        while some := list(islice(remaining, _ROWS_PER_GROUP)):
+            group, version = list(map(_to_row, some)), max(version, *map(format_of, some))
             try:
                 table = arrow.Table.from_pylist(group, schema)
             except UnicodeEncodeError:
                 table = arrow.Table.from_pylist(_encodable_throughout(group), schema)
             writer.write_table(table)
+        writer.add_key_value_metadata({_VERSION_KEY: str(version)})
 
 
 def read_parquet(path: str | Path) -> Iterator[ExplanationRecord]:
@@ -120,7 +133,7 @@ def read_parquet(path: str | Path) -> Iterator[ExplanationRecord]:
     with reading(path), Path(path).open("rb") as file:
         try:
             table = parquet.ParquetFile(file)
-            version = (table.schema_arrow.metadata or {}).get(_VERSION_KEY, b"")
+            version = (table.metadata.metadata or {}).get(_VERSION_KEY, b"")
             check_format_version(int(version) if version.isdigit() else None, FORMAT, path)
             for group in table.iter_batches(_ROWS_PER_GROUP):
                 yield from (_from_row(row, str(path)) for row in group.to_pylist())

@@ -1,1 +1,1 @@
-"""The attention heads that Mask-LRP keeps, and finding them on a corpus."""
+"""What methods know of single heads: Mask-LRP's mask, and AT2's weights."""

@@ -57,8 +57,8 @@ def fresh_pooled(scores: Float[Array, " T"], run: Run, drop_query: bool) -> Floa
             "Pooling by word needs 'word_ids' and 'sequence_ids' in the batch. Make it with jaxplain.encode."
         )
     # The query is the question that a context follows, and elsewhere the second text.
-    query = row.sequence_ids == (0 if run.task.needs_context else 1)
-    kept = (row.word_ids >= 0) & ~(query & drop_query)
+    query = False if run.task.query_sequence is None else row.sequence_ids == run.task.query_sequence
+    kept = (row.word_ids >= 0) & ~jnp.logical_and(query, drop_query)
     words = jnp.where(kept & row.real, row.first_alike(row.word_ids), -1)
     means = ratio(sums_by(words, scores), sums_by(words, jnp.ones_like(scores)))
     return shares(jnp.where(words >= 0, means[words], 0), row)

@@ -139,6 +139,7 @@ def _in_one_pass(run: Run) -> Scores:
     signed=True,
     class_specific=True,
     needs_head_rules=True,
+    explains_parts=False,
     known_choices=WRITTEN_OUT_CHOICES,
     packs=lambda options: options.get("bias") == "none",
 )

@@ -124,7 +124,7 @@ def smooth_grad(
     return shares(_size(sum_over(gradient, samples, run.at_once, x) / samples, run, wrt, reduce), row)
 
 
-def _quadrature(rule: Rule, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def quadrature(rule: Rule, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights on [0, 1]."""
     if rule == "gauss_legendre":
         from scipy.special import roots_legendre  # NumPy's needs a [steps, steps] matrix
@@ -152,7 +152,7 @@ def integrated_gradients(
     `normalize=True` ends with |s| / Σ|s|, as AllenNLP does.
     """
     x, start = run.input(wrt), _baseline(run, baseline, wrt)
-    nodes, weights = (jnp.asarray(array, x.dtype) for array in _quadrature(rule, steps))
+    nodes, weights = (jnp.asarray(array, x.dtype) for array in quadrature(rule, steps))
 
     def term(i: Int[Array, ""]) -> Array:
         return weights[i] * run.gradient_at(start + nodes[i] * (x - start), wrt, objective)

@@ -33,9 +33,10 @@ def random(run: Run, *, key: PRNGKeyArray | None = None, unit: Unit = "token") -
     """Uniform random scores: what a method has to beat.
 
     A word's score is the sum over its pieces, so for metrics of words take `unit="word"`, which scores first pieces.
+    The same goes for sources.
     """
     draws = uniform(token_keys(run.row, key, sample=0))
-    return draws if unit == "token" else draws * first_pieces(run.row)
+    return draws * first_pieces(run.row, unit)
 
 
 @_perturbing(source="Zeiler and Fergus 2014", cost="N F")

@@ -35,7 +35,7 @@ _dividing = partial(_relevance, needs_class=True, full_precision=True)
 def _propagated(run: Run, rules: CheferRules) -> tuple[Gradients, Diagnostics]:
     if rules.projection_rule == "conv1d" and not FAMILIES[run.config.family].conv1d:
         raise JaxplainError(f"projection_rule='conv1d' is for GPT-2, not {run.config.family}. Leave it out.")
-    if rules.qa_seed == "broadcast" and not run.config.reads_every_token:
+    if rules.qa_seed == "broadcast" and not run.task.output_names:
         raise JaxplainError("qa_seed='broadcast' is for question answering. Leave it out.")
     relevance = run.gradients(rules)
     return relevance, Diagnostics(dead=run.row.per_text(abs(relevance.hidden[-1]).sum(-1)) == 0)
@@ -124,7 +124,7 @@ def mask_lrp(
     return _weighted_rollout(run, masked, start_layer, normalize_rows, factor)
 
 
-@_dividing(source="Wu and Ong 2021 (LRP)", cost="1 F + 1 B", signed=False)
+@_dividing(source="Wu and Ong 2021 (LRP)", cost="1 F + 1 B", signed=False, explains_parts=False)
 def wu_ong_lrp(run: Run) -> Scores:
     """The head's αβ relevance, carried to the embeddings by the gradient, as an L1 norm."""
     forward = run.forward(WuOngRules(run.config))

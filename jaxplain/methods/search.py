@@ -8,15 +8,10 @@ from jaxtyping import Float
 
 from jaxplain.options import Steps
 from jaxplain.passes.logit_requests import LogitRequests, RemovalContext, with_finiteness
-from jaxplain.passes.removal import Ranking, Removal, Unit, ranked
+from jaxplain.passes.removal import Ranking, Removal, Unit
 from jaxplain.scoring.pure import search
 
 LONGEST_EXACT = 10  # units; exact limits cost 2^M forward passes
-
-
-def _units(context: RemovalContext, unit: Unit) -> Ranking:
-    """The units, numbered in the text's order."""
-    return ranked(context.row, np.zeros(context.row.width), unit)
 
 
 def _falls(
@@ -48,7 +43,7 @@ def aopc_limits(
     context: RemovalContext, unit: Unit, width: int, removal: Removal
 ) -> LogitRequests[tuple[float, float]]:
     """The least and the greatest AOPC over all orders: exact for a short text, and otherwise searched."""
-    units = _units(context, unit)
+    units = context.units(unit)
     size = int(units.size)
     if size > LONGEST_EXACT:
         _, lower = yield from _best_order(context, units, -1, width, removal)
@@ -72,6 +67,7 @@ def aopc_limits(
     signed=False,
     class_specific=True,
     on_host=True,
+    is_ceiling=True,
     caveat="searches for the best order under a removal test, so it is a ceiling and takes no part in the "
     "leader tests",
 )
@@ -88,11 +84,9 @@ def beam_search(
     The best unit of M scores M − 1, and the worst 0. A word's pieces split its score. It runs on the host,
     so it works under neither `jit`, `vmap` nor `grad`.
     """
-    units, most_first = _units(context, unit), objective == "comprehensiveness"
+    units, most_first = context.units(unit), objective == "comprehensiveness"
     search = _best_order(context, units, 1 if most_first else -1, width, removal)
     (order, _), is_finite = yield from with_finiteness(search)
     if not is_finite:
         return np.where(context.row.real, np.nan, 0)
-    by_unit = np.zeros(context.row.width + 1)
-    by_unit[list(order[::-1] if most_first else order)] = np.arange(len(order))
-    return by_unit[units.places] / np.bincount(units.places)[units.places]
+    return units.spread(np.argsort(order[::-1] if most_first else order))

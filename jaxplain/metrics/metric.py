@@ -17,7 +17,9 @@ from jaxplain.models.config import Config
 from jaxplain.options import keyword_options
 from jaxplain.passes.logit_cache import alone
 from jaxplain.passes.logit_requests import LogitRequests, RemovalContext, with_finiteness
+from jaxplain.passes.removal import Unit
 from jaxplain.records import Item
+from jaxplain.tasks.target import Outputs
 from jaxplain.tasks.task import task_of
 from jaxplain.text.encoding import Encoded, TextEncoder, Tokens
 
@@ -26,7 +28,7 @@ from jaxplain.text.encoding import Encoded, TextEncoder, Tokens
 class MetricInput(RemovalContext):
     """One text and one method's scores for it."""
 
-    scores: Float[Array, " T"]
+    scores: Float[Array, "*P T"]  # where the prediction has parts, for each
     reference: Any = None  # what this kind of metric holds the scores against, such as a gold label
 
     @property
@@ -53,7 +55,8 @@ class ExplainedTexts(NamedTuple):
 
     items: Sequence[Item]
     texts: Sequence[Encoded]
-    classes: Int[np.ndarray, " texts"]  # that were explained
+    classes: Int[np.ndarray, " texts"]  # that were explained, of a classifier
+    outputs: Sequence[Outputs | None]  # that were explained, where they lie at tokens
     scores: Sequence[Mapping[str, Float[np.ndarray, " N"]]]  # of each text, by method
     scores_for: Callable[[tuple[int, ...]], Sequence[Mapping[str, np.ndarray]]]  # other classes
 
@@ -69,13 +72,14 @@ class BoundMetric(ABC):
     higher_is_better: ClassVar[bool]
     per_text: ClassVar[bool] = True  # or it has one value for a whole corpus
     column: ClassVar[str | None] = None  # of gold data, which a corpus must hold beside its texts
+    takes_any_task: ClassVar[bool] = False  # or only a classifier, and one class of it
     compares_classes: ClassVar[bool] = False
     resamples_by_jackknife: ClassVar[bool] = False
     random_orders: ClassVar[int] = 1  # how many draws its random floor averages
 
     def __post_init__(self) -> None:
         """Refuse a model or options that do not fit, and fill in defaults that depend on other options."""
-        if self.config.reads_every_token:
+        if self.config.reads_every_token and not self.takes_any_task:
             raise self._unfit("is for classifiers")
         if self.compares_classes and len(self.config.labels) < 2:
             raise JaxplainError(
@@ -133,9 +137,8 @@ class BoundMetric(ABC):
     def gold_column(self) -> str | None:
         return "gold" if self.explained_as.target == "gold" else self.column
 
-    @property
-    def ranks_words(self) -> bool:
-        return self.options.get("unit") == "word"
+    def ranked_unit(self, text: MetricInput) -> Unit:
+        return self.options.get("unit", "token")
 
     def fitted(self, corpus: Iterable[tuple[Item, Encoded]], encoder: TextEncoder) -> Self:
         """With whatever it must learn from a whole corpus before an evaluation."""
@@ -151,8 +154,9 @@ class BoundMetric(ABC):
             if self.gold_column and getattr(item, self.gold_column) is None:
                 continue
             tokens, reference = self.prepare(item, text)
+            explained = {"target": chunk.classes[number], "outputs": chunk.outputs[number]}
             of_text = partial(
-                MetricInput, config=self.config, row=alone(tokens), target=chunk.classes[number]
+                MetricInput, config=self.config, row=alone(tokens), rewritten=text.rewritten, **explained
             )
             for method, scores in chunk.scores[number].items():
                 if np.isfinite(scores).all():

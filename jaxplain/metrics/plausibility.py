@@ -17,7 +17,7 @@ from jaxplain.models.batch import Batch, read_batch, token_shape
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.options import Count
-from jaxplain.passes.removal import ranked
+from jaxplain.passes.removal import Unit, ranked
 from jaxplain.records import Item
 from jaxplain.text.encoding import Encoded, TextEncoder, Tokens, length
 from jaxplain.text.words import spaced_words
@@ -84,7 +84,10 @@ def _precisions(
 class _AgainstRationales(BoundMetric):
     """The reference is [G, 2] half-open spans of words, of which empty ones are ignored."""
 
-    column, per_text, higher_is_better, ranks_words = "rationales", False, True, True
+    column, per_text, higher_is_better = "rationales", False, True
+
+    def ranked_unit(self, text: MetricInput) -> Unit:
+        return "word"
 
     def prepare(self, item: Item, text: Encoded) -> tuple[Tokens, Any]:
         own, words = text.tokens["sequence_ids"] == 0, np.full(len(text.offsets), -1, np.int32)

@@ -41,8 +41,8 @@ class _Stepwise(BoundMetric):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.preset and self.unit == "word":
-            raise JaxplainError("The presets remove tokens. Leave out the preset or unit=word.")
+        if self.preset and self.unit != "token":
+            raise JaxplainError("The presets remove tokens. Leave out the preset or the unit.")
         preset = PRESETS[self.preset]
         self._default(removal=preset.removal or self.usual_removal, min_length=preset.min_length)
 
@@ -190,7 +190,7 @@ class _Sufficiency(_OneByOne):
     name, higher_is_better, best_first = "sufficiency", False, False
 
 
-def _with_target(
+def with_target(
     kind: type[BoundMetric],
     params: Transformer,
     batch: Batch,
@@ -203,7 +203,7 @@ def _with_target(
     return measure_batch(kind, params, batch, scores, options, target, curve)
 
 
-aopc = published(_Aopc, _with_target)
-log_odds = published(_LogOdds, _with_target)
-comprehensiveness = published(_Comprehensiveness, _with_target)
-sufficiency = published(_Sufficiency, _with_target)
+aopc = published(_Aopc, with_target)
+log_odds = published(_LogOdds, with_target)
+comprehensiveness = published(_Comprehensiveness, with_target)
+sufficiency = published(_Sufficiency, with_target)

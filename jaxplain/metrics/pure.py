@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxplain.arrays import as_array, check_untraced, is_traced, unstacked
+from jaxplain.arrays import as_array, check_untraced, entry, is_traced, unstacked
 from jaxplain.devices.batching import variants_at_once
 from jaxplain.devices.engine import Engine
 from jaxplain.errors import JaxplainError
@@ -24,9 +24,10 @@ from jaxplain.models.transformer import Transformer
 from jaxplain.options import as_public, keyword_options
 from jaxplain.passes.logit_cache import LogitCache
 from jaxplain.passes.logit_requests import answered_in_trace
+from jaxplain.passes.run import resolved
 from jaxplain.tasks.labels import class_names
 from jaxplain.tasks.target import TargetLike, is_in_range, split
-from jaxplain.tasks.task import read_target
+from jaxplain.tasks.task import task_of
 
 
 def read_scores(scores: Any, batch: Batch, what: str = "scores") -> Float[Array, "B T"]:
@@ -85,14 +86,18 @@ def measure_batch(
     config, metric = params.config, bind_metric(kind, options, params.config)
     if curve and metric.curve() is None:
         raise JaxplainError(f"With these options {metric.name} has no curve. Leave out curve=True.")
-    if callable(target):
+    if callable(target) and not task_of(config).has_parts:
         raise JaxplainError(f"{metric.name} needs a class as its target, not a function. Give a class index.")
     if target is None and metric.explained_as.target == "gold":
         raise JaxplainError("This preset scores the gold class. Pass the gold labels as the target.")
     rows = read_batch(batch, config)
-    outputs, _ = split(read_target(target, rows, config))
+    outputs, _ = split(task_of(config).read_target(target, rows, batch))
     fields = {"scores": read_scores(scores, batch), "reference": reference}
-    fields["target"] = outputs and outputs.classes[:, 0, 0]
+    if config.reads_every_token and metric.takes_any_task:
+        outputs = resolved(params, rows, outputs)
+        fields["outputs"] = entry(outputs, np.s_[:, 0])
+    else:
+        fields["target"] = outputs and outputs.classes[:, 0, 0]
     statistics, counted, _ = (_on_host if metric.on_host else _traced)(params, rows, fields, metric)
 
     # Traced input cannot raise, so what is wrong in it gives NaN.

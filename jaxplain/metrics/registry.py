@@ -13,7 +13,7 @@ from jaxplain.tasks.task import task_of
 
 MetricSpecs = str | Iterable[str] | Mapping[str, Any]
 METRICS: dict[str, type[BoundMetric]] = {}
-_MODULES = ("probability", "accuracy", "class_contrast", "answers", "plausibility", "overlap")
+_MODULES = ("probability", "accuracy", "class_contrast", "answers", "plausibility", "overlap", "sources")
 
 
 def all_metrics() -> dict[str, type[BoundMetric]]:

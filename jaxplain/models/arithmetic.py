@@ -1,5 +1,6 @@
 """Matrix products at a chosen precision, the activations, and normalisation."""
 
+from jaxplain.models.halved import not_before, would_be_widened
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -69,6 +70,8 @@ def product(a: Float[Array, "*H m k"], b: Float[Array, "*H k n"], dtype: str) ->
     if dtype != "bfloat16" or (b.ndim > 2 and jax.default_backend() == "cpu"):
         # Accelerators round float32 inputs unless told not to.
         return jnp.matmul(a, b, precision="highest")
+    if would_be_widened(b):
+        return _halved_product(a, b) + _weight_path(a, b)
     return _bfloat16_product(a, b) + _weight_path(a, b) if b.ndim == 2 else _bfloat16_product(a, b)
 
 
@@ -92,6 +95,21 @@ def _bfloat16_backward(inputs: tuple[Array, Array], cotangent: Array) -> tuple[A
 
 
 _bfloat16_product.defvjp(lambda a, b: (_bfloat16_product(a, b), (a, b)), _bfloat16_backward)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _halved_product(x: Array, kernel: Array, transposed: bool = False) -> Array:
+    """As `_bfloat16_product`, with a kernel that each direction widens only when it needs it."""
+    late = not_before(kernel, x)
+    return _rounded_product(x, late.T if transposed else late, jnp.float32)
+
+
+def _halved_backward(transposed: bool, kernel: Array, cotangent: Array) -> tuple[Array, None]:
+    to_kernel = _weight_path(cotangent, kernel if transposed else kernel.T)
+    return _halved_product(cotangent, kernel, not transposed) + to_kernel, None
+
+
+_halved_product.defvjp(lambda x, kernel, transposed: (_halved_product(x, kernel, transposed), kernel), _halved_backward)
 
 
 @jax.custom_vjp

@@ -22,6 +22,7 @@ _TOKEN_FIELDS = (
     "special_tokens_mask",
     "word_ids",
     "sequence_ids",
+    "source_ids",
 )
 
 

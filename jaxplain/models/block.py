@@ -1,5 +1,6 @@
 """A Transformer block, and its two halves."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -24,6 +25,7 @@ class Places(NamedTuple):
     buckets: tuple[int, ...] = ()  # for each offset, its row in one of the following
     offset_bias: Float[Array, "B H"] | None = None
     offset_states: Float[Array, "B D"] | None = None
+    key_weights: Float[Array, " T"] | None = None
 
 
 class Attention(nnx.Module):
@@ -58,6 +60,9 @@ class Attention(nnx.Module):
         keys, values = per_query_head(keys, config), taps("values", layer, per_query_head(values, config))
         by_offset = self._offset_terms(queries, keys, places, config, layer)
         heads = Heads(queries, keys, values, by_offset, mask, config.attention_scale(layer), config.dtype)
+        if places.key_weights is not None:
+            key_bias = jnp.broadcast_to(jnp.log(places.key_weights), (config.heads, 1, len(x)))
+            heads = replace(heads, key_bias=key_bias)
         taps.record("heads", layer, heads)
         if only is not None:
             rules = rules.at_readouts()

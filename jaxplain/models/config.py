@@ -81,6 +81,7 @@ class Config:
     special_ids: tuple[tuple[str, int], ...] = ()
     vocabulary_digest: str | None = None
     readout_skips: int | None = None  # with `reads_last`, the readout is the last token of another id
+    stop_ids: tuple[int, ...] = ()  # that end a response
     name: str = ""
     revision: str | None = None  # the commit on the Hub
     base_model: str | None = None  # the pre-trained checkpoint that this model started from

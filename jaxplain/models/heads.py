@@ -6,7 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jaxplain.errors import JaxplainError
-from jaxplain.models.arithmetic import ACTIVATIONS, product
+from jaxplain.models.arithmetic import ACTIVATIONS
 from jaxplain.models.config import Config
 from jaxplain.models.layers import Linear, Norm, Table, value
 from jaxplain.models.rules import Rules
@@ -61,19 +61,23 @@ class LMHead(nnx.Module):
         self.decoder = decoder
         self.bias = None if bias is None else nnx.Param(bias)
 
-    def __call__(self, x: Float[Array, "n D"], tied: Table | None = None) -> Float[Array, "n V"]:
-        rules = Rules(self.config)
+    def __call__(
+        self, x: Float[Array, "n D"], tied: Table | None = None, rules: Rules | None = None
+    ) -> Float[Array, "n V"]:
+        rules = rules or Rules(self.config)
         if self.input_norm is not None:
             x = rules.norm(self.input_norm, x)
         if self.dense is not None:
-            x = ACTIVATIONS[self.activation](rules.linear(self.dense, x))
+            x = rules.activation(ACTIVATIONS[self.activation], rules.linear(self.dense, x))
         if self.norm is not None:
             x = rules.norm(self.norm, x)
         decoder = self.decoder or tied
         assert decoder is not None
-        logits = product(x, value(decoder.embedding).T, self.config.dtype)
-        logits = logits if self.bias is None else logits + value(self.bias)
-        return cap * jnp.tanh(logits / cap) if (cap := self.config.logit_cap) else logits
+        bias = None if self.bias is None else value(self.bias)
+        logits = rules.linear(Linear(value(decoder.embedding).T, bias), x)
+        if not (cap := self.config.logit_cap):
+            return logits
+        return rules.activation(lambda z: cap * jnp.tanh(z / cap), logits)
 
     def check_fits(self, model: Config) -> None:
         own = self.config

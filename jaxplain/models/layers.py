@@ -1,5 +1,6 @@
 """The parts that hold weights. A rule set does their arithmetic."""
 
+from jaxplain.models.halved import rows_by_bits, rows_of, would_be_widened
 from typing import Any
 
 import jax.numpy as jnp
@@ -43,8 +44,8 @@ class Table(nnx.Module):
         self.embedding = nnx.Param(embedding)
 
     def __call__(self, indices: ArrayLike) -> Float[Array, "... D"]:
-        # A traced index cannot raise, so one out of range gives NaN instead of a neighbour's row.
-        rows = value(self.embedding).at[indices].get(mode="fill", wrap_negative_indices=False)
+        table = value(self.embedding)
+        rows = (rows_by_bits if would_be_widened(table) else rows_of)(table, jnp.asarray(indices))
         return self.factor * rows.astype(jnp.promote_types(rows.dtype, jnp.float32))
 
 

@@ -39,8 +39,12 @@ class Row(NamedTuple):
     special_tokens_mask: Bool[Array, " T"] | None = None
     word_ids: Int[Array, " T"] | None = None
     sequence_ids: Int[Array, " T"] | None = None
+    source_ids: Int[Array, " T"] | None = None
+    key_weights: Float[Array, " T"] | None = None  # a soft mask: each multiplies the attention to its token
 
     def require(self, name: str) -> Shaped[Array, " T"]:
+        if name == "source_ids" and self.source_ids is None:
+            raise JaxplainError("There are no sources. Choose them with --sources (sources in Python).")
         if (value := getattr(self, name)) is None:
             raise JaxplainError(f"This needs {name!r} in the batch. Make the batch with jaxplain.encode.")
         return value
@@ -117,7 +121,8 @@ class Row(NamedTuple):
         """Equal over a text's visible tokens, as in `transformers`; or with none, all on its readout."""
         pooled = self.membership & self.key_mask
         pooled |= self.membership & self.indicator(self.readout) & ~pooled.any(-1, keepdims=True)
-        return pooled.astype(dtype) / jnp.maximum(pooled.sum(-1, keepdims=True), 1)
+        weights = pooled.astype(dtype) * (1 if self.key_weights is None else self.key_weights)
+        return weights / jnp.where(pooled.any(-1), weights.sum(-1), 1)[:, None]
 
     def indicator(self, places: Int[Array, " S"]) -> Bool[Array, " T"]:
         """True at one given place in each text."""

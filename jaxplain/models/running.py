@@ -30,6 +30,13 @@ def logits(
     return result[0] if is_single(batch) else result
 
 
+def word_embeddings(params: Transformer, batch: Batch) -> Float[Array, "B T D"]:
+    """What a batch may hold as `inputs_embeds` in place of its ids, to the same effect. Padding gets zeros."""
+    check_model(params)
+    result = jax.vmap(params.word_embeddings)(read_batch(batch, params.config))
+    return result[0] if is_single(batch) else result
+
+
 @jax.jit
 def _logits(model: Transformer, rows: Row, key: PRNGKeyArray | None) -> Array:
     keys = None if key is None else jax.random.split(key, len(rows.segments))

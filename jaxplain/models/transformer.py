@@ -91,14 +91,14 @@ class Transformer(nnx.Module):
     def from_hidden(
         self, x: Float[Array, "T D"], row: Row, rules: Rules, taps: Taps, prune: bool = True
     ) -> Float[Array, "T_or_S C"]:
-        """Logits for each text, or for each token.
+        """Logits for each text, or for each token; or for a language model the states that `word_logits` reads.
 
         A classifier reads one token a text, so with `prune` the last block attends only from those.
         """
         config = self.config
         prune = prune and config.reads_one_token
         reaches = dict.fromkeys(block.attention.reach for block in self.blocks)
-        places = {reach: self._places(row, reach) for reach in reaches}
+        places = {reach: self._places(row, reach)._replace(key_weights=row.key_weights) for reach in reaches}
         x = taps.dropout(x, config.hidden_dropout)
         for layer, block in enumerate(self.blocks):
             with jax.named_scope(f"block{layer}"):
@@ -110,16 +110,30 @@ class Transformer(nnx.Module):
         rules = replace(rules, layer=config.layers)
         x = taps("hidden", config.layers, rules.norm(self.norm, x) if config.layout.pre_norm else x)
         if isinstance(self.head, LMHead):
-            return self.head(x, tied=self.words)
+            return x
         if config.pools:
             x = rules.mix(_weighted_sums, x, row.pooling_weights(x.dtype))
         elif config.reads_one_token and not prune:
             x = x[row.readout]
         return self.head(rules.readout(x), rules, taps)
 
-    def __call__(self, row: Row, taps: Taps | None = None) -> Float[Array, "T_or_S C"]:
-        rules = Rules(self.config)
+    def word_logits(self, states: Float[Array, "n D"], rules: Rules | None = None) -> Float[Array, "n V"]:
+        """A vocabulary is large, so a pass asks for these only at the tokens that it explains."""
+        assert isinstance(self.head, LMHead)
+        return self.head(states, self.words, replace(rules or Rules(self.config), layer=self.config.layers))
+
+    def all_logits(self, result: Float[Array, "T_or_S C"]) -> Float[Array, "T_or_S C"]:
+        """From the result of `from_hidden`."""
+        return self.word_logits(result) if isinstance(self.head, LMHead) else result
+
+    def from_row(
+        self, row: Row, taps: Taps | None = None, rules: Rules | None = None
+    ) -> Float[Array, "T_or_S C"]:
+        rules = rules or Rules(self.config)
         return self.from_hidden(self.embed(self.word_embeddings(row), row, rules), row, rules, taps or Taps())
+
+    def __call__(self, row: Row, taps: Taps | None = None) -> Float[Array, "T_or_S C"]:
+        return self.all_logits(self.from_row(row, taps))
 
 
 def _weighted_sums(x: Float[Array, "T D"], weights: Float[Array, "S T"]) -> Float[Array, "S D"]:

@@ -33,7 +33,7 @@ class AttentionMaps:
     readouts: Int[Array, " S"]
     has_text: Bool[Array, " S"]
     only_readouts: bool  # whether `heads` holds just those queries, all other rows of M being 0
-    pooled: Float[Array, " T"] | None  # each token's weight, where the head reads their mean
+    pooled: Float[Array, " T"] | None  # each token's weight, where an output comes from several
 
     def left(self, vector: Float[Array, "*H T"], f: Map = attention_itself) -> Float[Array, "H T"]:
         """vᵀ·M, with one vector for all heads or one for each."""

@@ -33,7 +33,6 @@ class Forward:
     def __init__(self, model: Transformer, row: Row, rules: GradientRules, prune: bool = True) -> None:
         self.rules = rules
         self._row, self._layers = row, model.config.layers
-        self.pooled = row.pooling_weights(model.config.float_type).sum(0) if model.config.pools else None
         self._pruned = prune and model.config.reads_one_token
 
         def run(words: Array, probes: dict[Site, Array]) -> tuple[Array, dict[Site, Any]]:
@@ -65,6 +64,7 @@ class Forward:
         readouts: Int[Array, " S"],
         passes: tuple[Gradients, ...] = (),
         hidden_keys: bool = False,
+        pooled: Float[Array, " T"] | None = None,
     ) -> AttentionMaps:
         layer = range(self._layers)[layer]
         heads, attended = self._seen["heads", layer], self._seen["attended", layer]
@@ -75,7 +75,7 @@ class Forward:
             attended = attend(heads)  # the model had no use for the other rows
         sent = tuple(own.attention[layer] for own in passes)
         return AttentionMaps(
-            heads, attended, sent, hidden_keys, readouts, self._row.has_text, only_readouts, self.pooled
+            heads, attended, sent, hidden_keys, readouts, self._row.has_text, only_readouts, pooled
         )
 
     def _is_pruned(self, layer: int) -> bool:

@@ -17,7 +17,7 @@ from jaxplain.passes.forward import Forward, Gradients, Tensors
 from jaxplain.passes.run import Run, summed_over_outputs
 from jaxplain.rule_sets.gradient import GradientRules
 from jaxplain.tasks.target import Target, TargetLike, is_in_range, split
-from jaxplain.tasks.task import read_target, task_of
+from jaxplain.tasks.task import task_of
 
 
 class Intermediates(NamedTuple):
@@ -46,7 +46,7 @@ def intermediates(
     check_dense_fits(
         "intermediates", rows.width, len(rows.segments), bytes_a_pair, "a method such as gradsam"
     )
-    chosen = read_target(target, rows, config) if gradients else None
+    chosen = task_of(config).read_target(target, rows, batch) if gradients else None
     result = _intermediates(params, rows, chosen, bool(gradients))
     return entry(result, 0) if is_single(batch) else result
 
@@ -67,10 +67,10 @@ def _of_row(model: Transformer, row: Row, target: Target, gradients: bool) -> In
 
     config = model.config
     forward = Forward(model, row, GradientRules(config), prune=False)
-    values = (of_only_text(model, row, forward.logits), *stacked(forward.tensors))
+    values = (of_only_text(model, row, model.all_logits(forward.logits)), *stacked(forward.tensors))
     if not gradients:
         return Intermediates(*values)
-    target = target or task_of(config).predict(forward.logits, row)
+    _, target = task_of(config).resolve(model, forward.logits, row, target)
     seed = summed_over_outputs(lambda output: Run(model, row, output, config).seed(forward.logits), target)
     sent = forward.backward(jnp.where(is_in_range(target, row, config), seed, jnp.nan))
     return Intermediates(*values, *stacked(sent, sent))

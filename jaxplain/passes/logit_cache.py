@@ -1,6 +1,7 @@
 """Answering many texts' requests for logits together, with each distinct input run once."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -11,8 +12,10 @@ from jaxplain.devices.engine import Engine, Work
 from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
+from jaxplain.passes.changed_outputs import changed_texts, output_log_probabilities
 from jaxplain.passes.logit_requests import LogitRequests, Request
 from jaxplain.passes.removal import Removal, without
+from jaxplain.tasks.target import Outputs
 from jaxplain.text.encoding import Tokens, length, take
 from jaxplain.text.windows import mean_by_text, pieces, windows_of
 
@@ -26,8 +29,9 @@ def alone(tokens: Tokens) -> Row:
     size = length(tokens)
     fields: dict[str, Any] = {"key_mask": np.ones(size), **tokens}
     fields |= {name: values.astype(bool) for name, values in fields.items() if name.endswith("mask")}
-    # A window's words are numbered as in the whole text, and must be numbered within the row.
-    fields["word_ids"] = np.unique(np.append(-1, tokens["word_ids"]), return_inverse=True)[1][1:] - 1
+    # A window's words and sources are numbered as in the whole text, and must be numbered within the row.
+    for name in {"word_ids", "source_ids"} & set(tokens):
+        fields[name] = np.unique(np.append(-1, tokens[name]), return_inverse=True)[1][1:] - 1
     fields |= {"segments": np.zeros(size, np.int32), "positions": np.arange(size, dtype=np.int32)}
     return Row(readout=np.zeros(1, np.int32), **fields)  # type: ignore[arg-type]
 
@@ -36,9 +40,9 @@ class LogitCache:
     """Runs generators of requests on the host. A text past `max_length` gets the mean over its windows."""
 
     def __init__(self, engine: Engine, max_length: int | None = None) -> None:
-        self._engine, self._max_length = engine, max_length or engine.model.config.max_length
+        self._engine, self.max_length = engine, max_length or engine.model.config.max_length
         self._known: dict[bytes, np.ndarray] = {}
-        self._waiting: dict[bytes, Tokens] = {}
+        self._waiting: dict[bytes, tuple[Tokens, Outputs | None]] = {}
         self._waiting_tokens = 0
 
     def answer_all(self, generators: Sequence[LogitRequests[T]]) -> list[T]:
@@ -57,7 +61,9 @@ class LogitCache:
         return [results[index] for index in range(len(generators))]
 
     def _note(self, request: Request) -> list[bytes]:
-        row, sets, removal = request
+        if request.outputs:
+            return [self._wait_for(*own) for own in changed_texts(self._engine.model, request)]
+        row, sets, removal, *_ = request
         size = max(1, _MOST_WAITING // row.width)
         parts = (np.asarray(sets[first : first + size]) for first in range(0, len(sets), size))
         return [key for removed in parts for key in self._note_part(row, removed, removal)]
@@ -72,27 +78,35 @@ class LogitCache:
             tables[:, column] = getattr(row, name)
         for variant, real in enumerate(np.broadcast_to(row.real, removed.shape)):
             table = tables[variant].compress(real, 1)
-            text, hasher = (
-                dict(zip(names, table, strict=True)),
-                hashlib.blake2b(table.tobytes(), digest_size=16),
-            )
+            text = dict(zip(names, table, strict=True))
             if (embeds := row.inputs_embeds) is not None:
                 text["inputs_embeds"] = np.asarray(embeds[variant] if embeds.ndim == 3 else embeds)[real]
-                hasher.update(text["inputs_embeds"].tobytes())
-            keys.append(key := hasher.digest())
-            if key not in self._known and key not in self._waiting:
-                self._waiting[key] = text
-                self._waiting_tokens += table.shape[1]
-            if self._waiting_tokens > _MOST_WAITING:
-                self._run_waiting()
+            keys.append(self._wait_for(text))
         return keys
 
+    def _wait_for(self, text: Tokens, outputs: Outputs | None = None) -> bytes:
+        arrays = [*text.values(), *(own for own in outputs or () if own is not None)]
+        hasher = hashlib.blake2b(b"%d" % length(text), digest_size=16)
+        for array in arrays:
+            hasher.update(array.tobytes())
+        if (key := hasher.digest()) not in self._known and key not in self._waiting:
+            self._waiting[key] = text, outputs
+            self._waiting_tokens += length(text)
+        if self._waiting_tokens > _MOST_WAITING:
+            self._run_waiting()
+        return key
+
     def _run_waiting(self) -> None:
-        if self._waiting:
-            logits = text_logits(self._engine, list(self._waiting.values()), self._max_length).astype(
-                np.float64
-            )
-            self._known.update(zip(self._waiting, logits, strict=True))
+        kinds = defaultdict(list)
+        for key, (text, outputs) in self._waiting.items():
+            kinds[outputs and outputs.foils is None].append((key, text, outputs))
+        for members in kinds.values():
+            keys, texts, asked = zip(*members, strict=True)
+            if asked[0] is None:
+                answers: Any = text_logits(self._engine, texts, self.max_length).astype(np.float64)
+            else:
+                answers = output_log_probabilities(self._engine, texts, asked, self.max_length)
+            self._known.update(zip(keys, answers, strict=True))
         self._waiting, self._waiting_tokens = {}, 0
 
 

@@ -4,27 +4,33 @@ Metrics and searches are generators that yield the removals they need and are se
 formula serves a traced function, which answers at once, and a `LogitCache`, which packs many texts' requests.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxplain.arrays import Array, namespace
+from jaxplain.errors import JaxplainError
 from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.removal import Removal, RemovedSets, without
+from jaxplain.passes.removal import Ranking, Removal, RemovedSets, Unit, ranked, without
 from jaxplain.passes.variants import map_over
+from jaxplain.tasks.target import Outputs
 from jaxplain.tasks.task import task_of
 
 T = TypeVar("T")
+Rewritten = Callable[[Bool[np.ndarray, " T"]], Int[np.ndarray, " n"]]  # as of `Encoded`
 
 
 class Request(NamedTuple):
     row: Row
     removed: RemovedSets
     removal: Removal
+    outputs: Outputs | None = None  # if given, the answer is their log-probabilities, and not the logits
+    rewritten: Rewritten | None = None  # if given, it makes each changed text
 
 
 LogitRequests = Generator[Request, Float[Array, "K C"], T]
@@ -37,6 +43,8 @@ class RemovalContext:
     config: Config
     row: Row  # holds this text alone
     target: Int[Array, ""] | None = None  # None for the predicted class
+    outputs: Outputs | None = None  # in its place, where they lie at tokens or are several
+    rewritten: Rewritten | None = None
 
     def logits_without(self, removed: RemovedSets, removal: Removal) -> LogitRequests[Array]:
         return (yield Request(self.row, removed, removal))
@@ -53,6 +61,34 @@ class RemovalContext:
         intact = yield from self.intact_logits()
         changed = yield from self.logits_without(removed, removal)
         return self.fall_between(intact, changed)
+
+    def units(self, unit: Unit | None) -> Ranking:
+        """Numbered in the text's order. By default they are its sources, or without any its words."""
+        removable = task_of(self.config).removable(self.row)
+        return ranked(self.row, np.zeros(self.row.width), self.usual_unit(unit), removable)
+
+    def usual_unit(self, unit: Unit | None) -> Unit:
+        return unit or ("word" if self.row.source_ids is None else "source")
+
+    def log_probabilities_without(
+        self, removed: Bool[np.ndarray, "K M"], unit: Unit | None, removal: Removal | None
+    ) -> LogitRequests[Float[np.ndarray, "K P"]]:
+        """Of each part of the prediction, with each set of units removed. It runs on the host, for any task."""
+        task = task_of(self.config)
+        tokens, removal = self.units(unit).tokens_of(removed), removal or task.usual_removal
+        if not self.config.reads_every_token:
+            explained = (
+                self.outputs.classes
+                if self.outputs
+                else [self.explained_class((yield from self.intact_logits()))]
+            )
+            logits = yield from self.logits_without(tokens, removal)
+            return (task.log_probabilities(logits) if task.has_probabilities else logits)[:, explained]
+        if removal == "delete" != task.usual_removal:
+            raise JaxplainError("Deleting could take away the token being explained. Use removal='mask'.")
+        as_text = removal == "delete" and self.usual_unit(unit) == "source"
+        each = yield Request(self.row, tokens, removal, self.outputs, self.rewritten if as_text else None)
+        return each if task.has_parts else each.sum(-1, keepdims=True)
 
     def fall_between(self, intact: Float[Array, " C"], changed: Float[Array, "K C"]) -> Float[Array, " K"]:
         task = task_of(self.config)
@@ -73,7 +109,7 @@ def with_finiteness(requests: LogitRequests[T]) -> LogitRequests[tuple[T, Bool[A
 
 
 def answered_in_trace(model: Transformer, requests: LogitRequests[T], at_once: int) -> T:
-    def answer(row: Row, removed: RemovedSets, removal: Removal) -> Float[Array, "K C"]:
+    def answer(row: Row, removed: RemovedSets, removal: Removal, *_: Any) -> Float[Array, "K C"]:
         return map_over(lambda i: model(without(model, row, removed[i], removal))[0], len(removed), at_once)
 
     try:

@@ -9,9 +9,9 @@ from jaxtyping import Bool, Float, Int
 from jaxplain.arrays import Array, namespace, sums_by
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
+from jaxplain.tasks.task import Removal as Removal
 
-Removal = Literal["delete", "pad", "mask", "hide"]
-Unit = Literal["token", "word"]
+Unit = Literal["token", "word", "source"]
 
 
 def without(model: Transformer, row: Row, removed: Bool[Array, "*K T"], removal: Removal) -> Row:
@@ -53,11 +53,15 @@ def _deleted(model: Transformer, row: Row, removed: Bool[Array, "*K T"]) -> Row:
     )
 
 
-def first_pieces(row: Row) -> Bool[Array, " T"]:
-    """False on a word's later pieces."""
-    xp, words = namespace(*row), row.require("word_ids")
-    continues = (xp.diff(words, prepend=-1) == 0) & (xp.diff(row.segments, prepend=-1) == 0)
-    return ~continues | (words < 0)
+def _unit_ids(row: Row, unit: Unit) -> Int[Array, " T"]:
+    return namespace(*row).arange(row.width) if unit == "token" else row.require(f"{unit}_ids")
+
+
+def first_pieces(row: Row, unit: Unit = "word") -> Bool[Array, " T"]:
+    """False on a unit's later tokens."""
+    xp, units = namespace(*row), _unit_ids(row, unit)
+    continues = (xp.diff(units, prepend=-1) == 0) & (xp.diff(row.segments, prepend=-1) == 0)
+    return ~continues | (units < 0)
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ RemovedSets = Bool[Array, "K T"] | RankedSets
 
 
 class Ranking(NamedTuple):
-    """An order of one text's units: tokens, or words."""
+    """An order of one text's units: tokens, words or sources."""
 
     places: Int[Array, " T"]  # of each token's unit, from 0; T for a token that is not ranked
     size: Int[Array, ""]  # M, the number of units
@@ -90,12 +94,27 @@ class Ranking(NamedTuple):
     def all_but_top(self, counts: Int[Array, " K"]) -> Bool[Array, "K T"]:
         return (self.places >= counts[:, None]) & (self.places < self.size)
 
+    def tokens_of(self, units: Bool[np.ndarray, "K M"]) -> Bool[np.ndarray, "K T"]:
+        """On the host, from a choice of units by their places."""
+        return np.pad(units, ((0, 0), (0, 1)))[:, np.minimum(self.places, self.size)]
+
+    def spread(self, scores: Float[np.ndarray, "... M"]) -> Float[np.ndarray, "... T"]:
+        """On the host, each unit's score split evenly among its tokens."""
+        places = np.minimum(self.places, self.size)
+        padded = np.concatenate([scores, np.zeros((*scores.shape[:-1], 1))], -1)
+        return padded[..., places] / np.bincount(places)[places]
+
+    def totals(self, scores: Float[np.ndarray, "P T"]) -> Float[np.ndarray, "P M"]:
+        """On the host, each unit's score."""
+        places = np.minimum(self.places, self.size)
+        return np.array([np.bincount(places, own, self.size + 1)[:-1] for own in scores])
+
 
 def ranked(row: Row, scores: Float[Array, " T"], unit: Unit, among: Array | None = None) -> Ranking:
     """By falling signed score, with ties to the earlier. A word's score is the sum over its pieces."""
     xp = namespace(scores, *row)
     among = row.candidates if among is None else among
-    units = xp.where(among, xp.arange(row.width) if unit == "token" else row.require("word_ids"), -1)
+    units = xp.where(among, _unit_ids(row, unit), -1)
     exists = sums_by(units, xp.ones_like(units)) > 0
     places = xp.argsort(xp.lexsort((-sums_by(units, scores), ~exists)))
     return Ranking(xp.where(units >= 0, places[units], row.width), exists.sum())

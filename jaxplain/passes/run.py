@@ -65,12 +65,13 @@ class Run:
         """The gradient of the explained scalar, as `rules` pass it back."""
         forward = self.forward(rules)
         if (key := (forward.rules, objective)) not in self.backwards:
-            self.backwards[key] = forward.backward(self.seed(forward.logits, objective))
+            self.backwards[key] = forward.backward(self.seed(forward.logits, objective, forward.rules))
         return self.backwards[key]
 
     def attention(self, layer: int, *passes: Gradients, hidden_keys: bool = False) -> AttentionMaps:
         """A block's attention A, with what each backward pass sends to it."""
-        return self.forward().attention(layer, self.readouts, passes, hidden_keys)
+        pooled = self.task.readout_weights(self.row, split(self.target)[0])
+        return self.forward().attention(layer, self.readouts, passes, hidden_keys, pooled)
 
     def blocks(self, *passes: Gradients, hidden_keys: bool = False) -> list[AttentionMaps]:
         """`attention` of every block, from the first."""
@@ -81,15 +82,17 @@ class Run:
         size = jnp.dtype(self.config.float_type).itemsize
         check_dense_fits(what, self.row.width, self.rows, size * floats_a_pair, instead)
 
-    def seed(self, logits: Float[Array, "T_or_S C"], objective: Scalar = "logit") -> Array:
+    def seed(
+        self, logits: Float[Array, "T_or_S C"], objective: Scalar = "logit", rules: Rules | None = None
+    ) -> Array:
         """The gradient of the explained scalar by the logits; one-hot for a class's logit."""
-        return jax.grad(lambda logits: self.explained(logits, objective).sum())(logits)
+        return jax.grad(lambda logits: self.explained(logits, objective, rules).sum())(logits)
 
     @property
     def readout(self) -> Float[Array, " T"]:
         """1 at position p of each text, or its weights in a mean. `readout @ M` is row p of M, for all texts."""
-        if self.config.pools:
-            return self.row.pooling_weights(self.config.float_type).sum(0)
+        if (weights := self.task.readout_weights(self.row, split(self.target)[0])) is not None:
+            return weights
         return self.row.indicator(self.readouts).astype(self.config.float_type)
 
     @property
@@ -97,9 +100,12 @@ class Run:
         """Position p of each text."""
         return self.task.readouts(self.row, split(self.target)[0])
 
-    def explained(self, logits: Float[Array, "T_or_S C"], objective: Scalar = "logit") -> Array:
+    def explained(
+        self, logits: Float[Array, "T_or_S C"], objective: Scalar = "logit", rules: Rules | None = None
+    ) -> Array:
         """The scalar y of each text, as [S]; 0 where the row has no text."""
         if isinstance(self.target, Outputs):
+            logits = self.task.logits_for(self.model, logits, self.target, rules or Rules(self.config))
             y = self.task.scalar(logits, self.row, self.target, objective)
         elif objective == "logit":
             y = jax.vmap(self.target)(logits)
@@ -123,7 +129,9 @@ class Run:
         """y at another input."""
         rules = rules or Rules(self.config)  # with no backward rule, so that forward mode works too
         hidden = self.model.embed(x, self.row, rules) if wrt == "word_embedding" else x
-        return self.explained(self.model.from_hidden(hidden, self.row, rules, taps or Taps()), objective)
+        return self.explained(
+            self.model.from_hidden(hidden, self.row, rules, taps or Taps()), objective, rules
+        )
 
     def output_on(self, row: Row, objective: Scalar = "logit") -> Float[Array, " S"]:
         """y for a changed row."""
@@ -139,9 +147,31 @@ class Run:
         return self.model.word_embeddings(overwritten(self.model, self.row, where, token_id))
 
 
+def over_outputs(function: Callable[[Any], PyTree], target: Outputs) -> PyTree:
+    """`function(output)`, stacked over K. What does not depend on the output is computed once, by `vmap`."""
+    return over_rows(function, jax.tree.map(lambda x: x.swapaxes(0, 1), target))
+
+
 def summed_over_outputs(function: Callable[[Any], PyTree], target: Outputs | LogitFunction) -> PyTree:
-    """The sum of `function(output)` over K. What does not depend on the output is computed once, by `vmap`."""
     if not isinstance(target, Outputs):
         return function(target)
-    results = over_rows(function, jax.tree.map(jnp.transpose, target))
-    return jax.tree.map(lambda x: x.sum(0), results)
+    return jax.tree.map(lambda x: x.sum(0), over_outputs(function, target))
+
+
+def log_probabilities(
+    model: Transformer, result: Float[Array, "T_or_S C"], row: Row, target: Outputs
+) -> Array:
+    """Of each output, as [S, K], from the result of a forward pass."""
+    return over_outputs(
+        lambda own: Run(model, row, own, model.config).explained(result, "log_probability"), target
+    ).T
+
+
+@jax.jit
+def resolved(model: Transformer, rows: Row, target: Outputs | None) -> Outputs:
+    """A padded batch's target, with whatever it leaves to the model filled in."""
+
+    def of_row(row: Row, own: Outputs | None) -> Any:
+        return task_of(model.config).resolve(model, model.from_row(row), row, own)[1]
+
+    return jax.vmap(of_row)(rows, target)

@@ -78,12 +78,13 @@ def _through_attention(
             tile.onto_keys(attention, to_context),
             sums,
             terms.by_key,
+            None if tile.key_bias is None else weighted_rows(jnp.ones_like(delta), to_scores),
         )
         return (tile.onto_queries(to_scores, tile.keys), terms.by_query), to_keys
 
     delta = (incoming.context * attended.context).sum(-1, keepdims=True)
     to_queries, to_keys = sweep(in_tile, heads, attended, (incoming.context, delta))
-    (queries, by_query), (keys, values, sums, by_key) = to_queries, to_keys
+    (queries, by_query), (keys, values, sums, by_key, key_bias) = to_queries, to_keys
     by_offset = replace(heads.by_offset, by_query=by_query, by_key=by_key)
     to_heads = to_inputs(heads, heads.scale * queries, heads.scale * keys.mT, values.mT, by_offset)
-    return to_heads, None if probe is None else sums[:, 0]
+    return replace(to_heads, key_bias=key_bias), None if probe is None else sums[:, 0]

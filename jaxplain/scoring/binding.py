@@ -14,6 +14,7 @@ from jaxplain.arrays import is_traced
 from jaxplain.checkpoints.loading import load_lm_head
 from jaxplain.errors import JaxplainError, check_choice, check_count
 from jaxplain.head_masks.mask import head_mask_array
+from jaxplain.head_masks.weights import head_weights_array
 from jaxplain.limits import LARGEST_SEED
 from jaxplain.models.config import Config
 from jaxplain.models.heads import LMHead
@@ -23,7 +24,7 @@ from jaxplain.tasks.task import task_of
 
 MethodSpecs = str | Iterable[str] | Mapping[str, Any]
 Base = Any  # a method, as a string or a function; a formula receives it as a BoundMethod
-_ARRAY_OPTIONS = ("key", "head_mask", "lm_head", "base")
+_ARRAY_OPTIONS = ("key", "head_mask", "head_weights", "lm_head", "base")
 
 
 @jax.tree_util.register_dataclass
@@ -117,6 +118,8 @@ def _array_option(name: str, value: Any, config: Config) -> Any:
         return base
     if name == "head_mask":
         return head_mask_array(value, config)
+    if name == "head_weights":
+        return head_weights_array(value, config)
     if name == "lm_head":
         head = load_lm_head(value, config.dtype) if isinstance(value, str | Path) else value
         if not isinstance(head, LMHead):

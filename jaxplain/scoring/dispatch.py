@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxplain.devices.engine import Engine
+from jaxplain.arrays import entry
 from jaxplain.errors import JaxplainError
+from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.logit_cache import LogitCache
@@ -21,15 +22,20 @@ NOT_FINITE = "the model's output is not finite"
 NOT_FINITE_NOTE = f"A text is left out because {NOT_FINITE}. Check the weights, or use float32."
 
 
+def left_out(reason: str) -> str:
+    return f"A text is left out because {reason}."
+
+
 class Texts(Protocol):
     """A user's padded batch, or a corpus's tokenised texts: how each kind of method reaches them."""
 
     model: Transformer
     packs: bool
+    apart: bool  # whether scores keep an axis for the outputs
 
     def through_passes(self, methods: list[BoundMethod], target: Target) -> PassResults: ...
     def through_batches(self, bound: BoundMethod, target: Target) -> Any: ...
-    def on_host(self, purpose: str, target: Target) -> tuple[Engine, list[Row]]: ...
+    def on_host(self, purpose: str, target: Target) -> tuple[LogitCache, list[RemovalContext]]: ...
     def clock(self) -> float: ...
 
 
@@ -37,7 +43,7 @@ class Scored(NamedTuple):
     """Every array has an entry for each text."""
 
     logits: Any
-    prediction: Outputs
+    prediction: Any  # as `Outputs`; where texts differ in their number of parts, a list of them
     results: dict[str, Diagnosed]
     seconds: dict[str, float]  # of each method's group, for all texts
 
@@ -63,11 +69,17 @@ def score(
         results |= dict(zip(group, found.results, strict=True))
         seconds |= dict.fromkeys(group, texts.clock() - start)
         # The prediction is chosen once, and later methods explain that same one.
-        first, target = first or found, target or found.prediction
+        if found.prediction and (target is None or isinstance(target, Outputs) and target.classes is None):
+            target = found.prediction
+        first = first or found
     for key, bound in methods.items():
         start = texts.clock()
         if isinstance(bound.method, SearchMethod):
-            results[key] = Diagnosed(_search(texts, bound, target))
+            if callable(target):
+                raise JaxplainError(
+                    f"{bound.method.name} needs a class as its target, not a function. Give one."
+                )
+            results[key] = Diagnosed(search(bound, *texts.on_host(bound.method.name, target), texts.apart))
         elif isinstance(bound.method, BatchMethod):
             results[key] = Diagnosed(texts.through_batches(bound, target))
         seconds.setdefault(key, texts.clock() - start)
@@ -75,14 +87,26 @@ def score(
     return Scored(first.logits, first.prediction, {key: results[key] for key in methods}, seconds)
 
 
-def _search(texts: Texts, bound: BoundMethod, target: Target) -> list[np.ndarray]:
-    name, config = bound.method.name, texts.model.config
-    if config.reads_every_token or callable(target):
-        raise JaxplainError(f"{name} needs a classifier's class as its target. Choose another method.")
-    engine, rows = texts.on_host(name, target)
-    classes = [None] * len(rows) if target is None else np.ravel(target.classes)
-    searches = [
-        bound.method.formula(RemovalContext(config=config, row=row, target=own), **bound.options)
-        for row, own in zip(rows, classes, strict=True)
-    ]
-    return [scores.astype(config.float_type) for scores in LogitCache(engine).answer_all(searches)]
+def search(
+    bound: BoundMethod, cache: LogitCache, texts: list[RemovalContext], apart: bool
+) -> list[np.ndarray]:
+    method, config = bound.method, texts[0].config
+    assert isinstance(method, SearchMethod)
+    if method.is_ceiling and (config.reads_every_token or apart):
+        raise JaxplainError(f"{method.name} needs a classifier's class as its target. Choose another method.")
+    found = cache.answer_all([method.formula(text, **bound.options) for text in texts])
+    return [(own if apart else own.reshape(-1)).astype(config.float_type) for own in found]
+
+
+def removal_contexts(
+    config: Config, rows: Sequence[Row], outputs: Any, apart: bool = False
+) -> list[RemovalContext]:
+    """`outputs` has a NumPy entry for each text, or is None for a classifier's prediction."""
+    contexts = []
+    for number, row in enumerate(rows):
+        own = entry(outputs, number)
+        if config.reads_every_token or apart:
+            contexts.append(RemovalContext(config=config, row=row, outputs=own))
+        else:
+            contexts.append(RemovalContext(config=config, row=row, target=own and own.classes[0]))
+    return contexts

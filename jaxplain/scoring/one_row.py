@@ -18,12 +18,12 @@ from jaxplain.models.heads import CustomHead
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.forward import Forward
-from jaxplain.passes.run import Run, summed_over_outputs
+from jaxplain.passes.run import Run, over_outputs, summed_over_outputs
 from jaxplain.rule_sets.gradient import GradientRules
 from jaxplain.scoring.binding import BoundMethod
 from jaxplain.scoring.diagnostics import Diagnosed
 from jaxplain.scoring.registry import BatchMethod, PassMethod
-from jaxplain.tasks.target import Outputs, Target, TargetLike, is_in_range, split
+from jaxplain.tasks.target import NO_TERM, Outputs, Target, TargetLike, is_in_range, split
 from jaxplain.tasks.task import Task, task_of
 
 Scores = Float[Array, "*layers T"]
@@ -43,23 +43,27 @@ def explain_row(
     at_once: int,
     rows: int = 1,
     decodes: bool = False,
+    apart: bool = False,
 ) -> PassResults:
-    """All methods on one forward pass, each summed over the target's outputs."""
+    """All methods on one forward pass. Scores are summed over the target's outputs, or else [*layers, K, T]."""
     task, config = task_of(model.config), model.config
     # The prediction comes from the most exact pass that any method needs.
     exact = next((own for bound in methods if (own := bound.precision(config)) != config), config)
     # This must cover the backward rules too, which are traced after the forward pass.
     with jax.default_matmul_precision("highest"):
         forward = Forward(model, row, GradientRules(exact))
-        prediction = (task.decode if decodes else task.predict)(forward.logits, row)
-        target = target or prediction
+        prediction, target = task.resolve(model, forward.logits, row, target, decodes)
 
         def of_output(numbers: list[int], output: Any) -> dict[int, Diagnosed]:
             run = Run(model, row, output, config, at_once, rows, {forward.rules: forward})
             return {number: apply(methods[number], run) for number in numbers}
 
         results: dict[int, Diagnosed] = {}
-        for chosen, numbers in _by_outputs(methods, target, task).items():
+        if apart and methods:
+            assert isinstance(target, Outputs)
+            each = over_outputs(partial(of_output, list(range(len(methods)))), target)
+            results = {number: _kept_apart(result, target) for number, result in each.items()}
+        for chosen, numbers in {} if apart else _by_outputs(methods, target, task).items():
             outputs = entry(target, np.s_[:, chosen]) if chosen else target
             results |= summed_over_outputs(partial(of_output, numbers), outputs)
 
@@ -76,6 +80,13 @@ def explain_row(
     return PassResults(forward.logits, prediction, [masked(results[number]) for number in sorted(results)])
 
 
+def _kept_apart(result: Diagnosed, target: Outputs) -> Diagnosed:
+    """Diagnostics are still summed, though not over outputs that only fill up the shape."""
+    is_real = True if target.positions is None else (target.positions != NO_TERM).any(-1).T
+    diagnostics = jax.tree.map(lambda x: jnp.where(is_real, x, 0).sum(0), result.diagnostics)
+    return Diagnosed(jnp.moveaxis(result.scores, 0, -2), diagnostics)
+
+
 def _by_outputs(
     methods: Sequence[BoundMethod], target: Target, task: Task
 ) -> dict[tuple[int, ...], list[int]]:
@@ -86,7 +97,7 @@ def _by_outputs(
         name, chosen = bound.options.get("explain"), []
         if name in task.output_names:
             chosen = [task.output_names.index(name)]
-        elif isinstance(target, Outputs) and target.classes.shape[-1] > 1:
+        elif isinstance(target, Outputs) and target.classes.shape[1] > 1:
             chosen = [] if bound.method.reads_position(bound.options) else [0]
         groups[tuple(chosen)].append(number)
     return groups
@@ -99,6 +110,10 @@ def apply(bound: BoundMethod, run: Run) -> Diagnosed:
         raise JaxplainError(f"{method.name} needs a class as its target, not a function. Give a class index.")
     if method.needs_head_rules and isinstance(run.model.head, CustomHead):
         raise JaxplainError(f"{method.name} has no rules for a custom head. Choose a gradient method.")
+    if run.task.has_parts and not method.explains_parts:
+        raise JaxplainError(
+            f"{method.name} is not defined for the task {run.task.name}. Choose another method."
+        )
     for choice, value in vars(run.config.layout).items():
         if value and choice not in (method.known_choices or [choice]):
             raise JaxplainError(
@@ -118,7 +133,7 @@ def scores_on(bound: BoundMethod, run: Run) -> Float[Array, " T"]:
         output, function = split(run.target)
         # A user's method takes a whole target, so every output in it is this one.
         width = len(run.task.output_names) or 1
-        target = function or run.task.index(jax.tree.map(lambda x: jnp.tile(x[:, None], width), output))
+        target = function or run.task.index(jax.tree.map(lambda x: jnp.repeat(x[:, None], width, 1), output))
         scores = call_padded(bound, run.model, batch, target)[0]
     else:
         scores = apply(bound, run).scores

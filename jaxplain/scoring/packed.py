@@ -1,9 +1,9 @@
 """Methods on a corpus's tokenised texts, which the engine packs into rows."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import PyTree
 
@@ -12,8 +12,11 @@ from jaxplain.devices.engine import ByToken, Engine, Work
 from jaxplain.devices.packing import one_a_row
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.logit_cache import alone
+from jaxplain.passes.logit_cache import LogitCache, alone
+from jaxplain.passes.logit_requests import RemovalContext
+from jaxplain.passes.run import log_probabilities
 from jaxplain.scoring.binding import BoundMethod
+from jaxplain.scoring.dispatch import removal_contexts
 from jaxplain.scoring.one_row import PassResults, call_padded, explain_row
 from jaxplain.tasks.target import Outputs, Target, split
 from jaxplain.tasks.task import task_of
@@ -26,18 +29,37 @@ class PackedTexts:
     packs = True
 
     def __init__(
-        self, engine: Engine, tokens: Sequence[Tokens], on_progress: Callable[[float], None] | None = None
+        self,
+        engine: Engine,
+        tokens: Sequence[Tokens],
+        on_progress: Callable[[float], None] | None = None,
+        cache: LogitCache | None = None,
+        apart: bool = False,
     ) -> None:
         self.engine, self.model, self.tokens, self.on_progress = engine, engine.model, tokens, on_progress
+        self._cache, self.apart = cache or LogitCache(engine), apart
 
     def through_passes(self, methods: list[BoundMethod], target: Target) -> PassResults:
         outputs, function = split(target)
-        packs = all(bound.packs for bound in methods)
+        packs = task_of(self.model.config).packs and all(bound.packs for bound in methods)
         variants = max((bound.variants for bound in methods), default=1)
-        work = Work(_explain_step, self.tokens, outputs, (function, methods), packs, variants)
-        return self.engine.run(work, self.on_progress)
+        if self.apart and outputs:
+            variants *= jax.tree.leaves(outputs)[0].shape[1]
+        step = _apart_step if self.apart else _explain_step
+        return self.engine.run(
+            Work(step, self.tokens, outputs, (function, methods), packs, variants), self.on_progress
+        )
 
     def through_batches(self, bound: BoundMethod, target: Target) -> list[np.ndarray]:
+        if not (self.apart and isinstance(target, Outputs)):
+            return self._through_batches(bound, target)
+        each = (entry(target, np.s_[:, [own]]) for own in range(target.classes.shape[1]))
+        return [
+            np.stack(own, -2)
+            for own in zip(*(self._through_batches(bound, own) for own in each), strict=True)
+        ]
+
+    def _through_batches(self, bound: BoundMethod, target: Target) -> list[np.ndarray]:
         (outputs, function), config = split(target), self.model.config
         lengths = [length(text) for text in self.tokens]
         scores: dict[int, np.ndarray] = {}
@@ -53,20 +75,28 @@ class PackedTexts:
                 scores |= {text: row[..., : lengths[text]] for text, row in zip(members, rows, strict=False)}
         return [scores[text] for text in sorted(scores)]
 
-    def on_host(self, purpose: str, target: Target) -> tuple[Engine, list[Row]]:
-        return self.engine, [alone(text) for text in self.tokens]
+    def on_host(self, purpose: str, target: Target) -> tuple[LogitCache, list[RemovalContext]]:
+        rows = [alone(text) for text in self.tokens]
+        return self._cache, removal_contexts(self.model.config, rows, target, self.apart)
 
     def clock(self) -> float:
-        """It stands still while the engine compiles."""
-        return time.perf_counter() - self.engine.compile_seconds
+        return self.engine.clock()
 
 
-def _explain_step(model: Transformer, row: Row, outputs: Outputs | None, shared: Any, at_once: int) -> PyTree:
+def _explain_step(
+    model: Transformer, row: Row, outputs: Outputs | None, shared: Any, at_once: int, apart: bool = False
+) -> PyTree:
     function, methods = shared
     target = outputs.shifted(row.starts) if outputs else function
-    logits, prediction, results = explain_row(model, row, target, methods, at_once, decodes=True)
-    return PassResults(
-        ByToken(logits.T) if model.config.reads_every_token else logits,
-        prediction.shifted(-row.starts),
-        [result._replace(scores=ByToken(result.scores)) for result in results],
-    )
+    logits, prediction, results = explain_row(model, row, target, methods, at_once, decodes=True, apart=apart)
+    if task_of(model.config).has_parts:
+        logits = log_probabilities(model, logits, row, prediction)
+    elif model.config.reads_every_token:
+        logits = ByToken(logits.T)
+    results = [result._replace(scores=ByToken(result.scores)) for result in results]
+    return PassResults(logits, prediction.shifted(-row.starts), results)
+
+
+def _apart_step(model: Transformer, row: Row, outputs: Outputs, shared: Any, at_once: int) -> PyTree:
+    count = jax.tree.leaves(outputs)[0].shape[1]
+    return _explain_step(model, row, outputs, shared, max(at_once // count, 1), apart=True)

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxplain.arrays import check_untraced, unstacked
@@ -19,13 +20,16 @@ from jaxplain.models.row import Row, over_rows
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer
 from jaxplain.options import as_public
+from jaxplain.passes.logit_cache import LogitCache
+from jaxplain.passes.logit_requests import RemovalContext
+from jaxplain.passes.run import resolved
 from jaxplain.scoring.binding import BoundMethod, MethodSpecs, bind, read_methods
 from jaxplain.scoring.diagnostics import Diagnosed
-from jaxplain.scoring.dispatch import score
+from jaxplain.scoring.dispatch import removal_contexts, score
 from jaxplain.scoring.one_row import PassResults, call_padded, explain_row
 from jaxplain.scoring.registry import METHODS, Method, PassMethod, SearchMethod
 from jaxplain.tasks.target import Outputs, Target, TargetLike, split
-from jaxplain.tasks.task import read_target
+from jaxplain.tasks.task import task_of
 
 PureMethod = Callable[..., Float[Array, "B *layers T"]]
 Facts = ParamSpec("Facts")
@@ -35,7 +39,7 @@ _MOST_BYTES_A_FLOAT = 64  # that passes keep, for each float of a block's width 
 class _PaddedBatch:
     """`Texts` that stay where the user put them, and may be traced."""
 
-    packs, clock = False, staticmethod(time.perf_counter)
+    packs, apart, clock = False, False, staticmethod(time.perf_counter)
 
     def __init__(self, model: Transformer, batch: Batch, target: TargetLike) -> None:
         self.model, self.rows = model, read_batch(batch, model.config)
@@ -51,9 +55,17 @@ class _PaddedBatch:
             batch = {name: jnp.asarray(value)[None] for name, value in batch.items()}
         return call_padded(bound, self.model, batch, self._given_target)
 
-    def on_host(self, purpose: str, target: Target) -> tuple[Engine, list[Row]]:
+    def on_host(self, purpose: str, target: Target) -> tuple[LogitCache, list[RemovalContext]]:
         check_untraced(purpose, self.model, self.rows, target)
-        return Engine(self.model), unstacked(self.rows)
+        return LogitCache(Engine(self.model)), contexts_of(self.model, self.rows, split(target)[0])
+
+
+def contexts_of(model: Transformer, rows: Row, outputs: Outputs | None) -> list[RemovalContext]:
+    if model.config.reads_every_token:
+        outputs = resolved(model, rows, outputs)
+    return removal_contexts(
+        model.config, unstacked(rows), jax.tree.map(lambda x: np.asarray(x)[:, 0], outputs)
+    )
 
 
 @partial(jax.jit, static_argnames="at_once")
@@ -88,7 +100,7 @@ def batch_scores(
     params: Transformer, batch: Batch, target: TargetLike, methods: Mapping[str, BoundMethod]
 ) -> dict[str, Array]:
     texts = _PaddedBatch(params, batch, target)
-    scored = score(texts, methods, read_target(target, texts.rows, params.config))
+    scored = score(texts, methods, task_of(params.config).read_target(target, texts.rows, batch))
     scores = {key: jnp.asarray(result.scores) for key, result in scored.results.items()}
     return {key: own[0] if is_single(batch) else own for key, own in scores.items()}
 

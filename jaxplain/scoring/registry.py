@@ -26,6 +26,9 @@ _MODULES = (
     "decompx",
     "iterative",
     "search",
+    "soft_mask",
+    "deletions",
+    "at2",
 )
 
 
@@ -42,6 +45,8 @@ class Method:
     class_specific: bool | None = None
     caveat: str | None = None  # what to say wherever it is ranked
     on_host: bool = False  # so it has no gradient
+    explains_parts: bool = True  # such as entities, blanks and statements
+    gives_way: bool = False  # to a user's method of its name, which an earlier release left free
 
     @property
     def options(self) -> dict[str, inspect.Parameter]:
@@ -71,8 +76,11 @@ class PassMethod(Method):
 
 
 @final
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SearchMethod(Method):
     """`formula(context)` is a generator that requests the logits of changed texts."""
+
+    is_ceiling: bool = False  # it adapts to a classifier's removal test
 
 
 @final
@@ -96,8 +104,8 @@ def register_method(name: str, fn: Callable[..., Any]) -> None:
     """
     if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
         raise JaxplainError(f"{name!r} cannot name a method. Use letters, digits, '_', '.' and '-'.")
-    if name in all_methods() and not isinstance(METHODS[name], BatchMethod):
+    if name in all_methods() and not METHODS[name].gives_way:
         raise JaxplainError(f"{name} is a built-in method. Choose another name.")
     if not callable(fn):
         raise JaxplainError(f"{fn!r} is not a function. Pass fn(params, batch, target).")
-    METHODS[name] = BatchMethod(name, fn)
+    METHODS[name] = BatchMethod(name, fn, gives_way=True)

@@ -15,6 +15,7 @@ from jaxplain.passes.run import Run
 from jaxplain.scoring.binding import BoundMethod
 from jaxplain.scoring.one_row import apply
 from jaxplain.scoring.registry import PassMethod
+from jaxplain.tasks.target import At
 from jaxplain.tasks.task import task_of
 
 
@@ -48,10 +49,11 @@ class _Watched(dict):
 @jax.jit
 def _askers(model: Transformer, methods: list[BoundMethod]) -> list[dict[int, None]]:
     """For each backward pass, who asks for it. As that is a pytree's structure, `jit` remembers it."""
-    names = "input_ids", "token_type_ids", "sequence_ids", "word_ids", "special_tokens_mask"
+    names = "input_ids", "token_type_ids", "sequence_ids", "word_ids", "source_ids", "special_tokens_mask"
     row = jax.tree.map(jnp.asarray, alone(dict.fromkeys(names, np.zeros(2, np.int32))))
     task, passes = task_of(model.config), _Watched()
-    outputs = task.outputs(jnp.zeros((1, *task.index_shape), jnp.int32))
+    index = jnp.zeros((1, *task.index_shape), jnp.int32)
+    outputs = task.outputs(At(index, index) if task.has_parts else index)
     run = Run(model, row, entry(outputs, np.s_[:, 0]), model.config, backwards=passes)
     for number, bound in enumerate(methods):
         passes.reader = number

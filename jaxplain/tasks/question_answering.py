@@ -34,6 +34,8 @@ class QuestionAnswering(Task):
     gold = "answers"
     trains_on_long = "window"
     default_metric = "precision_at_k"
+    query_sequence = 0
+    usual_removal = "mask"
 
     @classmethod
     def head_names(cls, family: Family) -> Mapping[str, str]:

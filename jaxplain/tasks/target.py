@@ -12,18 +12,42 @@ from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 from jaxplain.tasks.target_function import LogitFunction
 
-TargetLike = int | Int[Array | np.ndarray, "..."] | list[Any] | tuple[int, ...] | LogitFunction | None
+ALL = "all"  # as a classifier's target: each of its labels, as an output of its own
+NO_TERM = -1  # the position that fills up an output with fewer terms than the others
+
+
+class At(NamedTuple):
+    """What `at` gives."""
+
+    positions: Any
+    classes: Any = None
+    against: Any = None
+
+
+TargetLike = int | Int[Array | np.ndarray, "..."] | list[Any] | tuple[int, ...] | At | LogitFunction | None
 
 
 class Outputs(NamedTuple):
-    """K outputs of a text, which share its forward pass. A classifier has one, and a span has two."""
+    """K outputs of a text, which share its forward pass. A classifier has one, and a span has two.
 
-    classes: Int[Any, "... K"]
+    An entity or a statement is a sum of M terms, one for each token. The arrays then have that further axis.
+    """
+
+    classes: Int[Any, "... K"]  # of terms: None for the likeliest, until a pass has found those
     positions: Int[Any, "... K"] | None = None  # of the tokens whose logits count; None for a text's logits
+    foils: Int[Any, "... K"] | None = None  # for each term, the one class that it is held against
 
-    def shifted(self, by: Int[Any, "..."]) -> "Outputs":
+    @property
+    def counted(self) -> Any:
+        """Which terms are real, where the outputs lie at tokens."""
+        return self.positions != NO_TERM
+
+    def shifted(self, by: Int[Any, " S"]) -> "Outputs":
         """Outside a row a position counts from its text's start, and inside from the row's."""
-        return self if self.positions is None else self._replace(positions=self.positions + by[..., None])
+        if self.positions is None:
+            return self
+        moved = self.positions + jnp.expand_dims(by, range(by.ndim, self.positions.ndim))
+        return self._replace(positions=jnp.where(self.positions == NO_TERM, NO_TERM, moved))
 
 
 Target = Outputs | LogitFunction | None  # None is the model's own prediction
@@ -34,20 +58,27 @@ def split(target: Target) -> tuple[Outputs | None, LogitFunction | None]:
     return (target, None) if isinstance(target, Outputs) else (None, target)
 
 
+def class_count(config: Config) -> int:
+    return len(config.labels) or config.vocabulary_size
+
+
 def is_in_range(target: Target, row: Row, config: Config) -> Bool[Array, " S"]:
     if not isinstance(target, Outputs):
         return jnp.ones(row.readout.shape, bool)
-    valid = (target.classes >= 0) & (target.classes < len(config.labels))
-    if target.positions is not None:
-        segments = jnp.take(row.segments, target.positions, mode="fill", fill_value=-1)
-        valid &= (target.positions >= 0) & (segments == jnp.arange(len(segments))[:, None])
-    return valid.all(-1)
+    classes = jnp.stack([own for own in (target.classes, target.foils) if own is not None])
+    valid = ((classes >= 0) & (classes < class_count(config))).all(0)
+    if (positions := target.positions) is not None:
+        segments = jnp.take(row.segments, positions, mode="fill", fill_value=-1)
+        valid &= (positions >= 0) & (jnp.arange(len(segments)) == segments.T).T
+        if positions.ndim > 2:
+            valid |= positions == NO_TERM
+    return valid.reshape(len(valid), -1).all(-1)
 
 
 @dataclass(frozen=True)
-class _Contrast:
-    a: int
-    b: int
+class Contrast:
+    a: Any
+    b: Any
 
     def __call__(self, logits: Float[Array, " C"]) -> Float[Array, ""]:
         if max(self.a, self.b) >= len(logits):
@@ -55,8 +86,21 @@ class _Contrast:
         return logits[self.a] - logits[self.b]
 
 
-def contrast(a: int, b: int) -> LogitFunction:
-    """A target that asks why class `a` rather than class `b`: the difference of their logits."""
-    check_count("A class of contrast", a, least=0)
-    check_count("A class of contrast", b, least=0)
-    return _Contrast(int(a), int(b))
+def contrast(a: int | str, b: int | str) -> LogitFunction:
+    """A target that asks why `a` rather than `b`: the difference of their logits.
+
+    They are classes, by index or name. For a language model they are words, or in a pure function token ids.
+    """
+    for own in (a, b):
+        if not isinstance(own, str):
+            check_count("A class of contrast", own, least=0)
+    return Contrast(*(own if isinstance(own, str) else int(own) for own in (a, b)))
+
+
+def at(positions: Any, classes: Any = None, against: Any = None) -> At:
+    """A target on chosen tokens: the sum of their logits for `classes`, less those for `against`. It may be traced.
+
+    Each argument is one number, [M] for all texts, or [B, M]; a position of -1 counts for nothing. By default a
+    class is the likeliest there, or for a model that generates the token itself, as predicted by the one before.
+    """
+    return At(positions, classes, against)

@@ -18,16 +18,20 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxplain.arrays import as_array, is_traced, namespace
 from jaxplain.errors import JaxplainError
 from jaxplain.families.family import Family
+from jaxplain.models.batch import Batch
 from jaxplain.models.config import Config
 from jaxplain.models.row import Row
+from jaxplain.models.rules import Rules
+from jaxplain.models.transformer import Transformer
 from jaxplain.records import ExplanationRecord, Item
-from jaxplain.tasks.target import Outputs, Target, TargetLike
+from jaxplain.tasks.target import NO_TERM, At, Contrast, Outputs, Target, TargetLike
 from jaxplain.tasks.target_function import LogitFunction, as_it_is_now
 from jaxplain.text.encoding import Encoded, Tokens
 from jaxplain.text.windows import Window
 
 Objective = Literal["logit", "probability", "loss"]
-Scalar = Objective | Literal["log_odds"]
+Scalar = Objective | Literal["log_odds", "log_probability"]
+Removal = Literal["delete", "pad", "mask", "hide"]
 Logits = Float[Array, "T_or_S C"]  # of a row: for each token or for each text
 _TASKS: dict[str, type["Task"]] = {}
 
@@ -59,7 +63,13 @@ class Task(ABC):
     has_probabilities: ClassVar[bool] = True
     gold: ClassVar[Literal["labels", "answers"] | None] = None  # what it is trained and judged on
     trains_on_long: ClassVar[Literal["cut", "window"]] = "cut"
+    default_method: ClassVar[str] = "gradsam"
     default_metric: ClassVar[str] = "aopc"
+    query_sequence: ClassVar[int | None] = 1  # the text that FRESH leaves out
+    usual_removal: ClassVar[Removal] = "delete"  # unless that could take away the token that is explained
+    has_parts: ClassVar[bool] = False  # a prediction has any number of outputs, which are reported apart
+    writes: ClassVar[bool] = False  # its prediction is a response
+    packs: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -109,8 +119,57 @@ class Task(ABC):
         """The prediction that `Explainer` reports, and its default target."""
         return self.predict(logits, row)
 
+    def resolve(
+        self, model: Transformer, result: Logits, row: Row, target: Target, decodes: bool = False
+    ) -> tuple[Outputs, Outputs | LogitFunction]:
+        """The prediction, and the target with whatever it left to the model filled in."""
+        prediction = (self.decode if decodes else self.predict)(result, row)
+        return prediction, target or prediction
+
+    def logits_for(self, model: Transformer, result: Logits, output: Outputs, rules: Rules | None) -> Array:
+        """What `scalar` reads for this output, from the `result` of a forward pass."""
+        return result
+
     def function_target(self, function: LogitFunction) -> LogitFunction:
+        if isinstance(function, Contrast):
+            named = (
+                self.read_index(own) if isinstance(own, str) else own for own in (function.a, function.b)
+            )
+            function = Contrast(*named)
         return as_it_is_now(function, self.config)
+
+    def read_target(self, target: TargetLike, rows: Row, batch: Batch) -> Target:
+        """A user's target for a batch with one text a row. It is checked unless it is traced."""
+        if target is None:
+            return None
+        if callable(target):
+            return self.function_target(target)
+        self.check_not_at_tokens(target)
+        index, shape = as_array("target", target), (len(rows.segments), *self.index_shape)
+        if not jnp.issubdtype(index.dtype, jnp.integer) or index.shape not in (self.index_shape, shape):
+            raise JaxplainError(
+                f"The target has type {index.dtype} and shape {index.shape}. "
+                f"Give {self.index_description}, or {shape[0]} of them."
+            )
+        outputs = self.outputs(namespace(index).broadcast_to(index, shape))
+        check_range(outputs.classes, len(self.config.labels))
+        if outputs.positions is not None:
+            check_range(outputs.positions, rows.width)
+            check_real(outputs.positions, rows)
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.int32)[:, None], outputs)
+
+    def check_not_at_tokens(self, target: Any) -> None:
+        if isinstance(target, At):
+            raise JaxplainError(
+                f"{self.config.name} takes no target from at(). Give {self.index_description}."
+            )
+
+    def removable(self, row: Row) -> Bool[Array, " T"]:
+        return row.candidates
+
+    def readout_weights(self, row: Row, output: Outputs | None) -> Float[Array, " T"] | None:
+        """Where an output comes from several tokens, each one's share."""
+        return row.pooling_weights(self.config.float_type).sum(0) if self.config.pools else None
 
     def readouts(self, row: Row, output: Outputs | None) -> Int[Array, " S"]:
         """The token of each text whose state gives the output. A rollout starts there."""
@@ -131,6 +190,8 @@ class Task(ABC):
         if kind == "log_odds":
             return log_odds
         log_probability = jax.nn.log_sigmoid(log_odds)
+        if kind == "log_probability":
+            return log_probability
         return -log_probability if kind == "loss" else jnp.exp(log_probability)
 
     def log_probabilities(self, logits: Float[Any, "... C"]) -> Float[Any, "... C"]:
@@ -174,41 +235,20 @@ def task_of(config: Config) -> Task:
     """A task that only says how its head is stored can be loaded and saved, but not explained."""
     if inspect.isabstract(kind := all_tasks()[config.task]):
         raise JaxplainError(
-            f"{config.name} has no classification or question-answering head, so it has no prediction to "
-            "explain. Choose a fine-tuned checkpoint, or train one with `jaxplain finetune`."
+            f"{config.name} has a head for the task {config.task}, which makes no prediction to explain. "
+            "Load it without `task`."
         )
     return kind(config)
 
 
-def read_target(target: TargetLike, rows: Row, config: Config) -> Target:
-    """A user's target for a batch with one text a row. It is checked unless it is traced."""
-    task = task_of(config)
-    if target is None:
-        return None
-    if callable(target):
-        return task.function_target(target)
-    index, shape = as_array("target", target), (len(rows.segments), *task.index_shape)
-    if not jnp.issubdtype(index.dtype, jnp.integer) or index.shape not in (task.index_shape, shape):
-        raise JaxplainError(
-            f"The target has type {index.dtype} and shape {index.shape}. "
-            f"Give {task.index_description}, or {shape[0]} of them."
-        )
-    outputs = task.outputs(namespace(index).broadcast_to(index, shape))
-    if not is_traced(index):
-        _check_range(outputs.classes, len(config.labels))
-    if not is_traced(index) and outputs.positions is not None:
-        _check_range(outputs.positions, rows.width)
-        _check_real(outputs.positions, rows)
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.int32)[:, None], outputs)
-
-
-def _check_range(values: np.ndarray, size: int) -> None:
-    if (outside := values[(values < 0) | (values >= size)]).size:
+def check_range(values: Int[Any, "..."], size: int, least: int = 0) -> None:
+    if not is_traced(values) and (outside := values[(values < least) | (values >= size)]).size:
         raise JaxplainError(f"The target {outside[0]} is out of range. Give 0 to {size - 1}.")
 
 
-def _check_real(positions: Int[np.ndarray, "B K"], rows: Row) -> None:
-    if is_traced(rows.segments):
+def check_real(positions: Int[Any, "B K"], rows: Row) -> None:
+    if is_traced(rows.segments) or is_traced(positions):
         return
-    if (on_padding := (np.take_along_axis(np.asarray(rows.segments), positions, -1) < 0).any(-1)).any():
+    segments = np.take_along_axis(np.asarray(rows.segments), positions, -1)
+    if (on_padding := ((segments < 0) & (positions != NO_TERM)).any(-1)).any():
         raise JaxplainError(f"The target of text {on_padding.argmax()} lies on padding. Give real tokens.")

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,16 +11,14 @@ import numpy as np
 import tokenizers
 from jaxtyping import Bool, Int
 
-from jaxplain.errors import JaxplainError, check_count, warn
-from jaxplain.limits import MOST_TOKENS
+from jaxplain.errors import JaxplainError
 from jaxplain.records import Span
 from jaxplain.text.words import group_words
 
 Tokenizer = Any  # a `transformers` tokenizer; that package is imported late, since it takes seconds
 Tokens = dict[str, Int[np.ndarray, " N"]]  # one unpadded text, under the names that a batch uses
 LONGEST_TEXT = 10_000_000  # characters
-_UNSET_LENGTH = int(1e30)  # the `model_max_length` of a tokenizer that has none
-_PADDING = {"word_ids": -1, "sequence_ids": -1, "special_tokens_mask": 1}
+_PADDING = {"word_ids": -1, "sequence_ids": -1, "source_ids": -1, "special_tokens_mask": 1}
 
 
 def take(tokens: Tokens, places: np.ndarray) -> Tokens:
@@ -40,6 +38,15 @@ class Encoded:
     word_spans: list[Span]
     keeps_end: bool = False  # when it is cut
     truncated: bool = False
+    source_spans: tuple[Span, ...] = ()
+    response: str | None = None
+    # From the tokens of some sources, the ids of the same prompt and response with their text deleted.
+    rewritten: Callable[[Bool[np.ndarray, " N"]], Int[np.ndarray, " n"]] | None = None
+    notes: tuple[str, ...] = ()
+
+    def words_of(self, sequence: int) -> list[Span]:
+        words = np.unique(self.tokens["word_ids"][self.tokens["sequence_ids"] == sequence])
+        return [self.word_spans[word] for word in words]
 
     def covering(self, spans: Iterable[Span], sequence: int) -> Bool[np.ndarray, " N"]:
         """The tokens of one text that overlap any of these spans of characters."""
@@ -118,6 +125,7 @@ class TextEncoder:
         self._backend.encode_special_tokens = True
         self._frames = {1: self._frame("a"), 2: self._frame("a", "a")}
         self.size = len(tokenizer)
+        self.marks_pieces = bool(description["model"].get("continuing_subword_prefix"))
 
     def _frame(self, text: str, pair: str | None = None) -> list[tuple[int, int, int]]:
         """(sequence, id, type) of each special token, with one entry in the place of each text."""
@@ -131,7 +139,16 @@ class TextEncoder:
         return frame
 
     def spell(self, ids: Iterable[int]) -> list[str]:
-        return [self._backend.id_to_token(index) or "" for index in ids]
+        """A model's vocabulary may be padded with ids that the tokenizer lacks."""
+        return [self._backend.id_to_token(index) or "" if index < self.size else "" for index in ids]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._backend.decode(ids, skip_special_tokens=False)
+
+    def bare(self, text: str) -> tuple[list[int], list[Span]]:
+        """Ids and offsets, with no special tokens around them."""
+        found = self._backend.encode(text, add_special_tokens=False)
+        return found.ids, found.offsets
 
     def as_text(self) -> list[str]:
         """What each id of the vocabulary stands for, where `spell` may give bytes in disguise."""
@@ -206,46 +223,3 @@ def stack(texts: Sequence[Tokens], width: int, pad_id: int) -> dict[str, Int[np.
         for name, values in (tokens | {"attention_mask": np.ones(length(tokens))}).items():
             batch[name][row, : len(values)] = values
     return batch
-
-
-def encode(
-    tokenizer: Tokenizer,
-    texts: str | Iterable[str],
-    pairs: str | Iterable[str] | None = None,
-    max_length: int | None = None,
-    pad_to: int | None = None,
-) -> dict[str, Int[np.ndarray, "B T"]]:
-    """A padded batch with `special_tokens_mask`, `word_ids` and `sequence_ids`.
-
-    A text past `max_length`, or else the tokenizer's limit, is cut with a warning. `pad_to` fixes the width.
-    """
-    firsts, seconds = _listed(texts, "Text"), None if pairs is None else _listed(pairs, "Pair")
-    if not firsts:
-        raise JaxplainError("There are no texts to encode. Give at least one.")
-    if seconds is not None and len(seconds) != len(firsts):
-        raise JaxplainError(f"There are {len(firsts)} texts and {len(seconds)} pairs. Give one pair a text.")
-    if max_length is not None:
-        check_count("max_length", max_length, most=_UNSET_LENGTH)
-    if pad_to is not None:
-        check_count("pad_to", pad_to, most=MOST_TOKENS)
-    whole = encoder_for(tokenizer)(firsts, seconds or [None] * len(firsts))
-    # A tokenizer's own limit may fall short of the model's, which load_tokenizer notes.
-    longest = max(getattr(tokenizer, "_model_limit", 0), tokenizer.model_max_length)
-    limit = int(min(max_length or tokenizer.model_max_length, longest))
-    encoded = [text.cut(limit) for text in whole]
-    if cut := sum(text.truncated for text in encoded):
-        warn(f"{cut} of {len(encoded)} texts had more than {limit} tokens and were cut.")
-    lengths = [length(text.tokens) for text in encoded]
-    if 0 in lengths:
-        raise JaxplainError(f"Text {lengths.index(0)} has no tokens. Leave it out.")
-    if pad_to and max(lengths) > pad_to:
-        raise JaxplainError(
-            f"A text has {max(lengths)} tokens, more than pad_to. Pass max_length={pad_to} too."
-        )
-    pad_id = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-    return stack([text.tokens for text in encoded], pad_to or max(lengths), pad_id or 0)
-
-
-def _listed(texts: str | Iterable[str], what: str) -> list[str]:
-    listed = [texts] if isinstance(texts, str) else texts
-    return [check_text(text, f"{what} {index}") for index, text in enumerate(listed)]

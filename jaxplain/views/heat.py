@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxplain.records import ExplanationRecord, Span
+from jaxplain.records import ExplanationRecord, Output, Span, passages_of, source_sequence
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 POSITIVE, NEGATIVE = "#d55e00", "#0072b2"
@@ -63,7 +63,7 @@ def _groups(members: list[int], offsets: list[Span]) -> list[tuple[int, int, lis
 
 
 def cut_into_pieces(record: ExplanationRecord, unit: str) -> list[list[Piece]]:
-    """The text, and the pair if there is one, as pieces that join up to it exactly, special tokens aside."""
+    """The text, its pair and its response, as pieces that join up to them exactly, special tokens aside."""
     offsets = record.word_offsets if unit == "word" else record.offsets
     sequences = record.word_sequence_ids if unit == "word" else record.sequence_ids
     answer_start, answer_end = record.answer_offsets or (0, 0)
@@ -74,8 +74,12 @@ def cut_into_pieces(record: ExplanationRecord, unit: str) -> list[list[Piece]]:
             index = specials.pop(0)
             yield Piece(record.tokens[index], [index], special=True)
 
-    passages = []
-    for sequence, text in enumerate([record.text] if record.pair is None else [record.text, record.pair]):
+    passages, texts = [], passages_of(record)
+    order = list(
+        dict.fromkeys([*(own for own in sequences if own >= 0), *texts])
+    )  # a template may put the pair first
+    for place, sequence in enumerate(order):
+        text = texts[sequence]
         pieces: list[Piece] = []
         done = 0
         members = [index for index, owner in enumerate(sequences) if owner == sequence]
@@ -88,10 +92,31 @@ def cut_into_pieces(record: ExplanationRecord, unit: str) -> list[list[Piece]]:
             done = end
         if rest := text[done:]:
             pieces.append(Piece(rest, unread=record.truncated and not rest.isspace()))
-        later = [index for index, owner in enumerate(sequences) if owner > sequence]
+        later = [index for index, owner in enumerate(sequences) if owner in order[place + 1 :]]
         pieces += specials_before(later[0] if later else len(sequences))
         passages.append(pieces)
     return passages
+
+
+def cut_into_sources(record: ExplanationRecord) -> list[list[Piece]]:
+    """As `cut_into_pieces`, with the sources as members; or without any, the words."""
+    if not record.sources:
+        return cut_into_pieces(record, "word")
+    text, pieces, done = passages_of(record)[source_sequence(record.pair)], [], 0
+    for (start, end), number in sorted((span, number) for number, span in enumerate(record.source_offsets)):
+        pieces += [Piece(text[done:start]), Piece(text[start:end], [number])]
+        done = end
+    return [[*pieces, Piece(text[done:])]]
+
+
+def coarse_scores(record: ExplanationRecord, holder: ExplanationRecord | Output, method: str) -> np.ndarray:
+    """Of the sources, or without any the words."""
+    return over_layers((holder.source_scores if record.sources else holder.word_scores)[method])
+
+
+def output_name(output: Output) -> str:
+    name = output.text if output.label in (None, output.text) else f"{output.text}: {output.label}"
+    return name if output.probability is None else f"{name} ({output.probability:.3g})"
 
 
 def is_wrong(record: ExplanationRecord) -> bool:
@@ -103,7 +128,9 @@ def is_wrong(record: ExplanationRecord) -> bool:
 
 
 def prediction(record: ExplanationRecord) -> str:
-    """The label or the answer, with its probability; "" if there is neither."""
+    """The response; or the label or the answer, with its probability; "" if there is neither."""
+    if record.response is not None:
+        return record.response.strip()
     if record.answer is None:
         name = record.label or ""
     else:
@@ -128,7 +155,7 @@ def cautions(record: ExplanationRecord) -> list[str]:
         found.append(
             f"Truncated: the model read only {len(record.tokens)} tokens, and the rest has no scores."
         )
-    return found + record.notes
+    return found + [note for note in record.notes if not note.endswith(f" because {record.skipped}.")]
 
 
 def method_remarks(record: ExplanationRecord, method: str) -> str:

@@ -43,7 +43,13 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        heat=heat, heat_maps=_heat_maps, format=FORMAT, per_page=TEXTS_PER_PAGE, shades=_SHADES
+        heat=heat,
+        heat_maps=_heat_maps,
+        choices=_choices,
+        lit=_lit,
+        format=FORMAT,
+        per_page=TEXTS_PER_PAGE,
+        shades=_SHADES,
     )
     return environment
 
@@ -59,8 +65,25 @@ def _piece_html(piece: heat.Piece, score: float, strength: float, tokens: list[s
     hover = f"{score:+.3g}" if spelling == piece.text else f"{_escaped(spelling)}: {score:+.3g}"
     if piece.special:  # with its own direction, it does not decide that of the text
         return f'<span class="special" dir="ltr" title="{hover}">{text}</span>'
-    shade = f"{'n' if strength < 0 else 'p'}{round(abs(strength) * _SHADES)}"
-    return f'<span class="{shade}{" answer" * piece.in_answer}" title="{hover}">{text}</span>'
+    return f'<span class="{_shade(strength)}{" answer" * piece.in_answer}" title="{hover}">{text}</span>'
+
+
+def _shade(strength: float) -> str:
+    return f"{'n' if strength < 0 else 'p'}{round(abs(strength) * _SHADES)}"
+
+
+def _lit(record: ExplanationRecord, method: str) -> list[Markup]:
+    """The sources or words under the whole prediction, which choosing an output shades anew."""
+    return _passages(heat.cut_into_sources(record), heat.coarse_scores(record, record, method), None)
+
+
+def _choices(record: ExplanationRecord, method: str) -> Iterator[tuple[str, str, str]]:
+    """For the whole and then each output: its name, and the shades and scores of what `_lit` draws."""
+    pieces = [piece for passage in heat.cut_into_sources(record) for piece in passage if piece.members]
+    holders: list[Any] = [("All", record), *((heat.output_name(own), own) for own in record.outputs)]
+    for name, holder in holders:
+        shaded = list(heat.shade(pieces, heat.coarse_scores(record, holder, method)))
+        yield name, " ".join(_shade(own[2]) for own in shaded), " ".join(f"{own[1]:+.3g}" for own in shaded)
 
 
 def _passages(passages: list[list[heat.Piece]], scores: np.ndarray, tokens: list[str] | None) -> list[Markup]:
@@ -78,12 +101,13 @@ def _heat_maps(record: ExplanationRecord) -> Iterator[tuple[str, dict[str, list[
 def _explanations_context(records: Iterable[ExplanationRecord]) -> dict[str, Any]:
     labels: dict[str, int] = {}
     models: dict[str, None] = {}
-    seen = {"texts": 0, "gold": False}
+    seen = {"texts": 0, "gold": False, "outputs": False}
 
     def cards() -> Iterator[tuple[ExplanationRecord, int]]:
         for record in records:
             models[record.model] = None
             seen["texts"] += 1
+            seen["outputs"] = seen["outputs"] or bool(record.outputs)
             seen["gold"] = seen["gold"] or (record.gold is not None and record.label is not None)
             yield record, -1 if record.label is None else labels.setdefault(record.label, len(labels))
 

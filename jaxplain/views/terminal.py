@@ -11,10 +11,11 @@ from rich.text import Text
 
 from jaxplain.files.escaping import printable
 from jaxplain.files.report_wording import Cell, Column, ReportWording, describe_report
-from jaxplain.records import ExplanationRecord, ReportRecord
+from jaxplain.records import ExplanationRecord, Output, ReportRecord
 from jaxplain.views import heat
 
-_TOP_WORDS = 5
+_TOP_WORDS, _TOP_SOURCES = 5, 3
+_LONGEST_SOURCE = 200  # characters shown
 _FAINTEST = 0.1  # weaker words keep the terminal's own colours
 _WHITE = ColorTriplet(255, 255, 255)
 
@@ -60,29 +61,70 @@ def _heat_map(console: Console, passages: list[list[heat.Piece]], scores: np.nda
     return Text("\n").join(lines)
 
 
-def _top_words(record: ExplanationRecord, method: str) -> str:
-    scores = heat.over_layers(record.word_scores[method])
+def _top_words(record: ExplanationRecord, scores: np.ndarray) -> str:
+    scores = heat.over_layers(scores)
     strongest = [index for index in np.argsort(-np.abs(scores), kind="stable")[:_TOP_WORDS] if scores[index]]
     listed = "  ".join(f"{record.words[index]} {scores[index]:+.3g}" for index in strongest)
     return f"top: {listed}" if listed else "no word has a score other than 0"
 
 
+def _top_sources(record: ExplanationRecord, scores: np.ndarray) -> list[str]:
+    scores = heat.over_layers(scores)
+    return [
+        f"{scores[index]:+.3g}  [{index}] {_shortened(record.sources[index])}"
+        for index in np.argsort(-scores, kind="stable")[:_TOP_SOURCES]
+    ]
+
+
+def _shortened(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _LONGEST_SOURCE else f"{text[:_LONGEST_SOURCE]}..."
+
+
+def _print_scores(
+    console: Console, record: ExplanationRecord, holder: ExplanationRecord | Output, method: str, indent: int
+) -> None:
+    if _shows_heat(console, record):
+        _print(
+            console,
+            _heat_map(console, heat.cut_into_pieces(record, "word"), holder.word_scores[method]),
+            indent,
+        )
+    if record.sources:
+        lines = _top_sources(record, holder.source_scores[method])
+    else:
+        lines = [_top_words(record, holder.word_scores[method])]
+    for line in lines:
+        _print(console, _plain(console, line, "" if record.sources else "dim"), indent)
+
+
+def _shows_heat(console: Console, record: ExplanationRecord) -> bool:
+    """A response's context is too long to print for each statement."""
+    return console.color_system is not None and not console.no_color and record.response is None
+
+
 def print_explanation(console: Console, record: ExplanationRecord) -> None:
-    """The prediction, then each method's word heat map and strongest words."""
-    heading = [_plain(console, f"#{record.row}", "dim"), _plain(console, heat.prediction(record), "bold")]
+    """The prediction, then for each method and output a word heat map, and the top words or sources."""
+    heading = [
+        _plain(console, f"#{record.row}", "dim"),
+        _plain(console, " ".join(heat.prediction(record).split("\n")), "bold"),
+    ]
     heading += [_plain(console, detail) for detail in heat.details(record)]
     _print(console, Text("  ").join(part for part in heading if part))
     passages = heat.cut_into_pieces(record, "word")
-    coloured = console.color_system is not None and not console.no_color
-    if not (coloured and record.word_scores) and (record.text.strip() or record.pair):
+    if record.response is not None:
+        _print(console, _plain(console, _shortened(record.text), "dim"), indent=2)
+    elif not (_shows_heat(console, record) and record.word_scores) and (record.text.strip() or record.pair):
         _print(console, _heat_map(console, passages, None), indent=2)
-    for method, scores in record.word_scores.items():
+    for method in record.word_scores:
         remarks = heat.method_remarks(record, method)
         name = _plain(console, method, "bold") + _plain(console, remarks and f" ({remarks})", "not bold")
         _print(console, name, indent=2)
-        if coloured:
-            _print(console, _heat_map(console, passages, scores), indent=4)
-        _print(console, _plain(console, _top_words(record, method), "dim"), indent=4)
+        if not record.outputs:
+            _print_scores(console, record, record, method, indent=4)
+        for output in record.outputs:
+            _print(console, _plain(console, heat.output_name(output), "bold"), indent=4)
+            _print_scores(console, record, output, method, indent=6)
     for caution in heat.cautions(record):
         _print(console, _plain(console, caution, "italic"), indent=2)
     console.print()

@@ -26,6 +26,8 @@ _SMALL = {
     "iterative_removal": {"rounds": 3, "tries": 2},
     "beam_search": {"width": 2},
     "mask_lrp": {"head_mask": np.array([[1, 0], [0, 1]])},
+    "at2": {"head_weights": np.array([[1, -2], [0.5, 3]])},
+    "context_cite": {"samples": 6},
 }
 
 

@@ -92,3 +92,12 @@ def test_a_targets_outputs_share_their_forward_pass():
     params = model("bert", "qa")
     one, both = (flops(partial(jx.attcat, explain=name), params, 32, 2) for name in ("start", "both"))
     assert both < 2 * one - 0.7 * flops(jx.logits, params, 32, 2)
+
+
+def test_weights_in_bfloat16_are_widened_one_at_a_time(tmp_path):
+    """`not_before` and `rows_by_bits` tie each to its input, for one row and for several."""
+    folder = write_random_bert(tmp_path, 256, 8, 4, 64, 20_000)
+    explainer = jx.Explainer(folder, dtype="bfloat16", weight_dtype="bfloat16", batch_tokens=128)
+    explainer.explain(["a"] * 40)
+    weights = sum(leaf.nbytes for leaf in jax.tree.leaves(explainer.params))
+    assert max(explainer._pipeline.engine._needs.values()) < weights

@@ -1,4 +1,4 @@
-"""Which columns hold the text, its pair, the label and the answers."""
+"""Which columns hold the text, its pair, the label, the answers and the response."""
 
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -41,6 +41,7 @@ class _Chooser:
         text = self._given("--text-column", options.text_column)
         pair = None if no_pair else self._given("--pair-column", options.pair_column)
         label = None if no_label else self._given("--label-column", options.label_column)
+        response = self._response()
 
         layout = None if options.wants_pair else self.table.layout
         if layout is not None and text in (None, layout.text) and layout.text not in (pair, label):
@@ -62,7 +63,18 @@ class _Chooser:
         if label is None and needs_label:
             raise JaxplainError("This command needs gold labels. Name their column with --label-column.")
         rationales = None if layout is None else layout.rationales
-        return Columns(text=text, pair=pair, label=label, answers=answers, rationales=rationales)
+        return Columns(
+            text=text, pair=pair, label=label, answers=answers, rationales=rationales, response=response
+        )
+
+    def _response(self) -> int | None:
+        if _is_off(asked := self.options.response_column):
+            return None
+        named = self._named({"response", "completion"}) if self.options.wants_response else []
+        if asked is not None or not named:
+            return self._given("--response-column", asked)
+        self.taken.add(response := self._only(named, "response", "--response-column"))
+        return response
 
     def _given(self, flag: str, asked: str | None) -> int | None:
         if asked is None:

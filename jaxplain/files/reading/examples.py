@@ -83,6 +83,9 @@ class Examples:
             label=unicodedata.normalize("NFC", label.strip()) or None,
             answers=None if columns.answers is None else answer_spans(row[columns.answers], pair or ""),
             rationales=None if columns.rationales is None else row[columns.rationales],
+            response=None
+            if columns.response is None
+            else self._cell(row, columns.response, "--response-column"),
         )
 
     def _cell(self, row: Sequence[Any], column: int, flag: str) -> str:
@@ -120,18 +123,23 @@ def read_examples(
     config: str | None = None,
     split: str | None = None,
     quote: str | None = None,
+    response_column: str | int | None = None,
+    wants_response: bool = False,
 ) -> Examples:
     """Read a file, a data set, or "-" for standard input. Options left at None are guessed.
 
     A column is a name in any case, or a number from 1; "none" turns the pair or the label off.
     `wants_pair` asks for a question and its context. `wants_label` asks for gold labels; together
-    with `wants_pair`, gold answers serve as well.
+    with `wants_pair`, gold answers serve as well. `wants_response` takes a column named response, if there is one.
     """
-    text, pair, label, sheet = (
-        None if own is None else str(own) for own in (text_column, pair_column, label_column, sheet)
+    text, pair, label, sheet, response = (
+        None if own is None else str(own)
+        for own in (text_column, pair_column, label_column, sheet, response_column)
     )
     columns, dialect = (text, pair, label, wants_pair, wants_label), (delimiter, quote, header)
-    options = Options(*columns, input_format, encoding, *dialect, sheet, config, split)
+    options = Options(
+        *columns, input_format, encoding, *dialect, sheet, config, split, response, wants_response
+    )
     name, table = open_table(source, options)
     return Examples(name, table, choose_columns(name, table, options), wants_label)
 

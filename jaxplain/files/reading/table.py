@@ -26,6 +26,8 @@ class Options:
     sheet: str | None
     config: str | None
     split: str | None
+    response_column: str | None
+    wants_response: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,7 @@ class Columns:
     label: int | None = None
     answers: int | None = None
     rationales: int | None = None
+    response: int | None = None
 
 
 @dataclass(kw_only=True)

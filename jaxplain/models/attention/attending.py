@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from jaxplain.models.arithmetic import product
 from jaxplain.models.attention.heads import Heads
 from jaxplain.models.attention.tiles import over_tiles
 
@@ -22,7 +23,7 @@ class Attended(NamedTuple):
     log_totals: Float[Array, "H n 1"] | None = None
 
 
-class _Partial(NamedTuple):
+class PartialSoftmax(NamedTuple):
     """A softmax over some of the keys, before it is divided by its total (Milakov and Gimelshein 2018)."""
 
     shift: Float[Array, "h n 1"]
@@ -34,25 +35,30 @@ def attend(heads: Heads) -> Attended:
     if heads.mask.tiling is None:
         weights = heads.weights()
         return Attended(heads.onto_queries(weights, heads.values), weights=weights)
-    (shift, total, context), _ = over_tiles(_partial_softmax, heads, (), heads.mask.tiling.visible, _merged)
+    (shift, total, context), _ = over_tiles(_partial_softmax, heads, (), heads.mask.tiling.visible, merged)
     total = jnp.where(total == 0, 1, total)  # padding sees nothing
     return Attended(context / total, log_totals=shift + jnp.log(total))
 
 
-def _partial_softmax(tile: Heads, _: PyTree) -> tuple[_Partial, None]:
-    scores = tile.scores
+def _partial_softmax(tile: Heads, _: PyTree) -> tuple[PartialSoftmax, None]:
+    return partial_softmax(tile.scores, tile.values, tile.dtype), None
+
+
+def partial_softmax(
+    scores: Float[Array, "h n m"], values: Float[Array, "h m d"], dtype: str
+) -> PartialSoftmax:
     # Any shift gives the same softmax, so it has no derivative.
     shift = jax.lax.stop_gradient(scores).max(-1, keepdims=True)
     shift = jnp.maximum(shift, jnp.finfo(shift.dtype).min)
     weights = jnp.exp(scores - shift)
-    return _Partial(shift, weights.sum(-1, keepdims=True), tile.onto_queries(weights, tile.values)), None
+    return PartialSoftmax(shift, weights.sum(-1, keepdims=True), product(weights, values, dtype))
 
 
-def _merged(old: _Partial, new: _Partial) -> _Partial:
+def merged(old: PartialSoftmax, new: PartialSoftmax) -> PartialSoftmax:
     old_shift = jnp.where(old.total == 0, new.shift, old.shift)
     shift = jnp.maximum(old_shift, new.shift)
     keep, take = jnp.exp(old_shift - shift), jnp.exp(new.shift - shift)
-    return _Partial(shift, keep * old.total + take * new.total, keep * old.context + take * new.context)
+    return PartialSoftmax(shift, keep * old.total + take * new.total, keep * old.context + take * new.context)
 
 
 def sweep(

@@ -25,6 +25,7 @@ class Heads:
     mask: Mask
     scale: float = field(metadata={"static": True})
     dtype: str = field(metadata={"static": True})
+    key_bias: Float[Array, "H 1 m"] | None = None  # added to every query's score
 
     def at(self, places: Int[Array, " n"]) -> Self:
         """For some of the queries."""
@@ -39,7 +40,9 @@ class Heads:
     @property
     def scores(self) -> Float[Array, "H n m"]:
         """-inf at hidden keys."""
-        return self.by_offset.added_to(self.products, self.mask) + jnp.where(self.mask.visible, 0, -jnp.inf)
+        scores = self.by_offset.added_to(self.products, self.mask)
+        scores = scores if self.key_bias is None else scores + self.key_bias
+        return scores + jnp.where(self.mask.visible, 0, -jnp.inf)
 
     def weights(self) -> Float[Array, "H n T"]:
         """The attention matrix A, whole."""

@@ -36,12 +36,13 @@ def over_tiles(
 
     def of_group(arrays: PyTree) -> tuple[PyTree, PyTree]:
         def in_tile(query_tile: PyTree, key_tile: PyTree) -> tuple[PyTree, PyTree]:
-            ((queries, query_terms, own), query_side), ((keys, values, key_terms), key_side) = (
-                query_tile,
-                key_tile,
+            (queries, query_terms, own), query_side = query_tile
+            (keys, values, by_key), key_side = key_tile
+            key_terms, key_bias = _transposed(by_key)
+            by_offset = replace(heads.by_offset, by_query=query_terms, by_key=key_terms)
+            tile = replace(
+                heads, queries=queries, keys=keys, values=values, by_offset=by_offset, key_bias=key_bias
             )
-            by_offset = replace(heads.by_offset, by_query=query_terms, by_key=_transposed(key_terms))
-            tile = replace(heads, queries=queries, keys=keys, values=values, by_offset=by_offset)
             return function(replace(tile, mask=Mask(query_side, key_side, mask.reach)), own)
 
         return _nested_loops(
@@ -58,7 +59,7 @@ def over_tiles(
         return jax.lax.collapse(grid.joined(tiles.swapaxes(0, 1), axis + 1, tokens), 0, 2)
 
     of_queries = heads.queries, heads.by_offset.by_query, by_query
-    of_keys = heads.keys, heads.values, _transposed(heads.by_offset.by_key)
+    of_keys = heads.keys, heads.values, _transposed((heads.by_offset.by_key, heads.key_bias))
     to_queries, to_keys = jax.lax.map(_step(of_group), jax.tree.map(as_tiles, (of_queries, of_keys)))
     return jax.tree.map(partial(as_whole, 1), to_queries), jax.tree.map(partial(as_whole, 2), to_keys)
 

@@ -1,0 +1,98 @@
+"""The pipeline for a prediction that has parts: entities, blanks or statements."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxplain.corpora.pipeline import Pipeline, Progress, Usable
+from jaxplain.corpora.recording import record_outputs, record_tokens
+from jaxplain.passes.logit_cache import LogitCache
+from jaxplain.passes.outputs import stacked_terms, token_logits
+from jaxplain.records import ExplanationRecord, Item
+from jaxplain.scoring.binding import BoundMethod
+from jaxplain.scoring.dispatch import NOT_FINITE, Scored, left_out
+from jaxplain.scoring.parts import score_parts
+from jaxplain.tasks.at_tokens import AtTokens, Part
+from jaxplain.tasks.target import Outputs
+from jaxplain.tasks.target_function import LogitFunction
+from jaxplain.tasks.task import Prediction
+from jaxplain.text.encoding import Encoded, length
+
+
+class PartsPipeline(Pipeline):
+    """Once an item is encoded, its target is the list of its parts."""
+
+    task: AtTokens
+
+    def encode(self, items: Sequence[Item]) -> tuple[Usable, dict[int, str]]:
+        encoded, skipped = self._tokenised(items)
+        logits: Sequence[Any] = [0] * len(encoded)
+        if encoded and self.task.needs_logits:
+            logits = token_logits(self.engine, [text.tokens for _, text in encoded], self.max_length)
+        usable = []
+        for (item, text), own in zip(encoded, logits, strict=True):
+            parts = self.task.parts(item, text, own, self.encoder) if np.isfinite(own).all() else NOT_FINITE
+            if isinstance(parts, str):
+                skipped[item.row] = parts
+            else:
+                usable.append((replace(item, target=parts), text))
+        return usable, skipped
+
+    def _tokenised(self, items: Sequence[Item]) -> tuple[Usable, dict[int, str]]:
+        return super().encode(items)
+
+    def _check_target(self, item: Item, size: int) -> None:
+        """The task does, as it finds the parts."""
+
+    def outputs(self, indices: Sequence[list[Part]]) -> list[Outputs]:
+        return [stacked_terms([part.terms for part in parts]) for parts in indices]
+
+    def explained(self, target: Any, scored: Scored) -> list[Outputs]:
+        return list(scored.prediction)
+
+    def scores(
+        self,
+        texts: Sequence[Encoded],
+        methods: Mapping[str, BoundMethod],
+        target: list[Outputs],
+        groups: Sequence[Sequence[str]] = (),
+        on_progress: Progress = None,
+        cache: LogitCache | None = None,
+        apart: bool = True,
+    ) -> Scored:
+        return score_parts(
+            self.engine, cache or self.new_cache(), texts, target, methods, groups, on_progress
+        )
+
+    def _blank(self, item: Item, skipped: str | None) -> ExplanationRecord:
+        record = super()._blank(item, skipped)
+        record.messages = [{"role": role, "content": content} for role, content in item.messages or ()]
+        record.response, record.notes = item.response, [left_out(skipped)] if skipped else []
+        return record
+
+    def _fill(
+        self,
+        records: list[ExplanationRecord],
+        usable: Usable,
+        methods: Mapping[str, BoundMethod],
+        function: LogitFunction | None,
+        on_progress: Progress,
+    ) -> None:
+        with_parts = []
+        for record, (item, text) in zip(records, usable, strict=True):
+            if item.target:
+                with_parts.append((record, item.target, text))
+            else:  # a text with no entity, whose scores are an empty sum
+                record_tokens(record, text, self.encoder)
+                record_outputs(record, text, [], {key: np.zeros((0, length(text.tokens))) for key in methods})
+        if not with_parts:
+            return
+        _, all_parts, texts = zip(*with_parts, strict=True)
+        scored = self.scores(texts, methods, self.outputs(all_parts), on_progress=on_progress)
+        for number, (record, parts, text) in enumerate(with_parts):
+            if (scores := self._checked_scores(record, text, scored, number)) is not None:
+                record_outputs(record, text, [part.output for part in parts], scores)
+                found = Prediction(scored.logits[number], self.explained(None, scored)[number])
+                self.task.record_parts(record, found, self.encoder)

@@ -1,0 +1,52 @@
+"""The gradient by a soft mask on attention's keys."""
+
+from typing import Annotated, Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxplain.methods.input_gradients import quadrature
+from jaxplain.options import Between, Steps
+from jaxplain.passes.run import Run
+from jaxplain.passes.variants import sum_over
+from jaxplain.scoring.one_row import Scores
+from jaxplain.scoring.pure import method
+from jaxplain.tasks.task import Scalar
+
+
+@method(
+    source="ours", cost="2 F + 1 B", signed=True, class_specific=True, variants_option="steps", gives_way=True
+)
+def mask_gradient(
+    run: Run,
+    *,
+    weight: Annotated[float, Between(1e-6, 1)] = 0.25,
+    steps: Steps = 1,
+    objective: Literal["log_odds", "log_probability", "logit"] = "log_odds",
+) -> Scores:
+    """The first-order effect of hiding each token from attention, taken where all are partly hidden.
+
+    Each removable token has a weight m, and log m is added to its score as a key in every block. The score is the
+    gradient by m at m = `weight`. With more `steps`, it is that gradient's integral from m = 0 to 1, along m = t².
+    If the text has sources, only their tokens are removable.
+    """
+    row, dtype = run.row, run.config.float_type
+    removable = run.task.removable(row) & (True if row.source_ids is None else row.source_ids >= 0)
+    scalar: Scalar = "logit" if callable(run.target) else objective
+
+    def output(weights: Float[Array, " T"]) -> Float[Array, ""]:
+        masked = run.on(row._replace(key_weights=jnp.where(removable, weights, 1)))
+        return masked.output_at(run.input("word_embedding"), "word_embedding", scalar, run.rules).sum()
+
+    def gradient_at(m: float | Array) -> Scores:
+        return jax.grad(output)(jnp.zeros_like(row.positions, dtype) + m)
+
+    if steps == 1:
+        return gradient_at(weight)
+    t, widths = (jnp.asarray(own, dtype) for own in quadrature("gauss_legendre", steps))
+
+    def term(i: Int[Array, ""]) -> Scores:
+        return widths[i] * 2 * t[i] * gradient_at(t[i] ** 2)
+
+    return sum_over(term, steps, run.at_once, jnp.zeros_like(row.positions, dtype))

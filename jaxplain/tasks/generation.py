@@ -1,0 +1,133 @@
+"""A response, token by token. Each is predicted at the token before it, and a statement is a stretch of them."""
+
+import re
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxplain.arrays import as_array, is_traced, namespace
+from jaxplain.errors import JaxplainError
+from jaxplain.models.batch import Batch
+from jaxplain.models.row import Row
+from jaxplain.records import RESPONSE, ExplanationRecord, Item, Output, Span
+from jaxplain.tasks.at_tokens import Part, one_term
+from jaxplain.tasks.language_model import LanguageModel
+from jaxplain.tasks.target import NO_TERM, At, Contrast, Outputs, class_count
+from jaxplain.tasks.task import Prediction, check_range
+from jaxplain.text.encoding import Encoded, TextEncoder
+from jaxplain.text.sources import divided, owners
+
+
+class Generation(LanguageModel):
+    name = "generation"
+    writes = True
+    packs = False  # every slot of a row would pay for a statement's logits
+
+    def usual_terms(self, rows: Row, batch: Batch) -> Outputs:
+        """The whole response; or without one the likeliest next token."""
+        if batch.get("response_positions") is None:
+            if not is_traced(rows.sequence_ids) and (np.asarray(rows.sequence_ids) == RESPONSE).any():
+                raise JaxplainError(
+                    "The batch has lost its 'response_positions'. Keep all that encode gives."
+                )
+            return Outputs(None, rows.readout)
+        positions = as_array("response_positions", batch["response_positions"]).reshape(
+            len(rows.segments), -1
+        )
+        positions = jnp.where(positions < 0, NO_TERM, positions + rows.real.argmax(-1)[:, None])
+        return self.terms_in(At(positions), rows)
+
+    def terms_in(self, index: At, rows: Row) -> Outputs:
+        positions, classes, xp = index.positions, index.classes, namespace(index.positions)
+        check_range(positions, rows.width + 1, least=NO_TERM)
+        if not is_traced(positions) and (positions == 0).any():
+            raise JaxplainError("Nothing predicts the token at position 0. Give later ones.")
+        if classes is None:
+            ids = jnp.where(rows.real, rows.require("input_ids"), -1)
+            classes = jnp.take_along_axis(ids, positions, -1, mode="fill", fill_value=-1)
+        before = xp.where(positions > 0, positions - 1, xp.where(positions == NO_TERM, NO_TERM, rows.width))
+        return Outputs(classes, before, index.against)
+
+    def index(self, outputs: Outputs) -> At:
+        before = super().index(outputs)
+        return before._replace(positions=before.positions + (before.positions != NO_TERM))
+
+    def read_index(self, written: Any) -> Any:
+        words = (written.a, written.b) if isinstance(written, Contrast) else (written,)
+        if not (isinstance(written, At) or all(isinstance(word, str) and word.strip() for word in words)):
+            raise JaxplainError(
+                f"The target {written!r} is no part of a response. Give some of its words, "
+                "contrast('word', 'other'), or at(positions)."
+            )
+        return super().read_index(written)
+
+    def parts(self, item: Item, text: Encoded, logits: Any, encoder: TextEncoder) -> list[Part] | str:
+        response, ids = text.response or "", text.tokens["input_ids"]
+        places = np.flatnonzero(text.tokens["sequence_ids"] == RESPONSE)
+
+        def part(span: Span, own: np.ndarray) -> Part:
+            return Part(Output(text=response[slice(*span)], span=span), Outputs(ids[own], own - 1))
+
+        if isinstance(item.target, At):
+            return [self._chosen(item, text, own) for own in self.chosen_tokens(item, len(ids))]
+        if item.target is not None:
+            words = item.target.a if isinstance(item.target, Contrast) else item.target
+            exact = re.escape(words)
+            if not (found := re.search(rf"(?<!\w){exact}(?!\w)", response) or re.search(exact, response)):
+                return f"the response does not hold the target {words!r}"
+            whole = part(found.span(), np.flatnonzero(text.covering([found.span()], RESPONSE)))
+            return (
+                _against(whole, item.target.b, text, encoder)
+                if isinstance(item.target, Contrast)
+                else [whole]
+            )
+        if item.statements == "token":
+            return [part(tuple(text.offsets[place].tolist()), np.array([place])) for place in places]
+        spans = divided(response, item.statements or "sentence", text.words_of(RESPONSE))
+        numbers = owners(response, text.offsets[places], spans)
+        if not isinstance(item.statements, tuple):
+            numbers[numbers < 0] = len(spans) - 1  # white space at the end
+        elif empty := sorted(set(range(len(spans))) - set(numbers)):
+            return f"the statement {spans[empty[0]]} has no token of its own"
+        return [part(spans[number], places[numbers == number]) for number in np.unique(numbers[numbers >= 0])]
+
+    def _chosen(self, item: Item, text: Encoded, chosen: At) -> Part:
+        position = chosen.positions
+        if text.tokens["sequence_ids"][position] != RESPONSE:
+            raise JaxplainError(
+                f"Token {position} of text {item.row} is not in the response. Choose one that is."
+            )
+        token = text.tokens["input_ids"][position] if chosen.classes is None else chosen.classes
+        for own in (token, chosen.against or 0):
+            if isinstance(own, str):
+                raise JaxplainError(
+                    f"at() takes token ids, not {own!r}. For words, use contrast('word', 'other')."
+                )
+            check_range(np.array([own]), class_count(self.config))
+        span = tuple(text.offsets[position].tolist())
+        output = Output(text=(text.response or "")[slice(*span)], span=span)
+        return Part(output, one_term(position - 1, token, chosen.against))
+
+    def record_parts(self, record: ExplanationRecord, found: Prediction, encoder: TextEncoder) -> None:
+        super().record_parts(record, found, encoder)
+        record.probability = float(np.exp(found.logits.sum()))
+
+
+def _against(whole: Part, foil: str, text: Encoded, encoder: TextEncoder) -> list[Part] | str:
+    """The first token at which the response would differ if the `foil` stood in the place of these words."""
+    response, (start, end) = text.response or "", whole.output.span or (0, 0)
+    (own, offsets), (other, _) = (
+        encoder.bare(response[:start] + words) for words in (response[start:end], foil)
+    )
+    differing = [place for place, pair in enumerate(zip(own, other, strict=False)) if pair[0] != pair[1]]
+    if not differing:
+        return f"the tokens of {whole.output.text!r} and {foil!r} do not differ before one of them ends"
+    place, in_response = differing[0], text.tokens["sequence_ids"] == RESPONSE
+    same = (
+        in_response & (text.tokens["input_ids"] == own[place]) & (text.offsets[:, 1] >= offsets[place][1] - 1)
+    )
+    if not (same := same & (text.offsets[:, 0] <= end)).any():
+        return f"the model wrote {whole.output.text!r} in other tokens than the tokenizer gives"
+    whole.output.label = f"against {foil}"
+    return [whole._replace(terms=one_term(int(same.argmax()) - 1, own[place], other[place]))]
