@@ -22,9 +22,9 @@ def _one_a_passage(data, name):
 
 
 def _fits(tokenizer, question, passage):
-    """One width of row then serves all, so that each method compiles once."""
+    """Several sentences to choose among, and few enough tokens for two cores."""
     size = len(tokenizer(question + passage)["input_ids"])
-    return len(divided(passage, "sentence", ())) >= 4 and 90 <= size <= 122
+    return len(divided(passage, "sentence", ())) >= 4 and size <= 150
 
 
 def short_questions(data, tokenizer, count, reported):

@@ -1,6 +1,9 @@
 """Explanations and reports as flat rows, for CSV and pandas."""
 
 import csv
+import pickle
+import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -80,16 +83,30 @@ def _write_csv(columns: Sequence[str], rows: Iterable[list[Any]], path: str | Pa
         writer.writerows(map(_csv_cell, row) for row in rows)
 
 
-def write_explanations_csv(records: Iterable[ExplanationRecord], path: str | Path) -> None:
-    def rows() -> Iterator[list[Any]]:
-        for record in records:
-            about, long, response = _about(record, _ABOUT_TEXT), _about(record, _LONG), record.response
-            for scores, output in _score_rows(record, "word"):
-                yield [*scores, *about, *long, format_of(record), *output, response]
-                # Repeated, they would grow with the square of a text's length.
-                long, response = [None] * len(_LONG), None
+def _csv_rows(record: ExplanationRecord) -> Iterator[list[Any]]:
+    about, long, response = _about(record, _ABOUT_TEXT), _about(record, _LONG), record.response
+    for scores, output in _score_rows(record, "word"):
+        yield [*scores, *about, *long, format_of(record), *output, response]
+        long, response = [None] * len(_LONG), None  # repeated, they would grow with the square of the length
 
-    _write_csv([*_score_columns("word"), *_ABOUT_TEXT, *_LONG, "format", *_OF_OUTPUTS], rows(), path)
+
+def write_explanations_csv(records: Iterable[ExplanationRecord], path: str | Path) -> None:
+    """The columns of outputs are there only if a record needs them, so the rows wait on disk for the header."""
+    with tempfile.TemporaryFile() as waiting:
+        versions: Counter[int] = Counter()
+        for record in records:
+            pickle.dump(list(_csv_rows(record)), waiting)
+            versions[format_of(record)] += 1
+        waiting.seek(0)
+        columns = [
+            *_score_columns("word"),
+            *_ABOUT_TEXT,
+            *_LONG,
+            "format",
+            *(_OF_OUTPUTS if versions[2] else ()),
+        ]
+        rows = (row[: len(columns)] for _ in versions.elements() for row in pickle.load(waiting))
+        _write_csv(columns, rows, path)
 
 
 def write_report_csv(report: ReportRecord, path: str | Path) -> None:

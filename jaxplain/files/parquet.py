@@ -118,8 +118,8 @@ def write_parquet(records: Iterable[ExplanationRecord], path: str | Path) -> Non
         # A stored copy of the schema would hide the version, which is known only at the end.
         parquet.ParquetWriter(file, schema, store_schema=False) as writer,
     ):
-        while some := list(islice(remaining, _ROWS_PER_GROUP)):
-            group, version = list(map(_to_row, some)), max(version, *map(format_of, some))
+        while some := [(_to_row(own), format_of(own)) for own in islice(remaining, _ROWS_PER_GROUP)]:
+            group, version = [row for row, _ in some], max(version, *(own for _, own in some))
             try:
                 table = arrow.Table.from_pylist(group, schema)
             except UnicodeEncodeError:

@@ -1,6 +1,5 @@
 """Matrix products at a chosen precision, the activations, and normalisation."""
 
-from jaxplain.models.halved import not_before, would_be_widened
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
+
+from jaxplain.models.halved import not_before, would_be_widened
 
 Activation = Callable[[Array], Array]
 
@@ -109,7 +110,9 @@ def _halved_backward(transposed: bool, kernel: Array, cotangent: Array) -> tuple
     return _halved_product(cotangent, kernel, not transposed) + to_kernel, None
 
 
-_halved_product.defvjp(lambda x, kernel, transposed: (_halved_product(x, kernel, transposed), kernel), _halved_backward)
+_halved_product.defvjp(
+    lambda x, kernel, transposed: (_halved_product(x, kernel, transposed), kernel), _halved_backward
+)
 
 
 @jax.custom_vjp

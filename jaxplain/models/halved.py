@@ -23,7 +23,9 @@ def _zero_from(number: Float[Array, ""]) -> UInt16[Array, ""]:
 
 
 # One zero serves all rows, or each would get a matrix of its own.
-_zero_from.def_vmap(lambda _, is_batched, numbers: (_zero_from(numbers[0] if is_batched[0] else numbers), False))
+_zero_from.def_vmap(
+    lambda _, is_batched, numbers: (_zero_from(numbers[0] if is_batched[0] else numbers), False)
+)
 
 
 @jax.custom_jvp

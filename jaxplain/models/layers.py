@@ -1,12 +1,13 @@
 """The parts that hold weights. A rule set does their arithmetic."""
 
-from jaxplain.models.halved import rows_by_bits, rows_of, would_be_widened
 from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
+
+from jaxplain.models.halved import rows_by_bits, rows_of, would_be_widened
 
 
 class Linear(nnx.Module):

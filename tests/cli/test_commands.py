@@ -9,38 +9,11 @@ from pathlib import Path
 import pytest
 
 import jaxplain as jx
-from jaxplain.cli import backend, explaining
-from jaxplain.cli.app import main
+from jaxplain.cli import explaining
 from tests.cli.running import finish, start, write_corpus
 from tests.families import checkpoint, explainer
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-
-
-@pytest.fixture
-def jaxplain(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, in an empty folder, and gives its output and its errors."""
-    monkeypatch.setattr(backend, "start", lambda *_: None)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "200")
-
-    def run(*arguments, status=0, model="classifier"):
-        chosen = (
-            ["-m", checkpoint("bert", model)]
-            if arguments[0] in ("explain", "evaluate", "heads", "finetune")
-            else []
-        )
-        monkeypatch.setattr(sys, "argv", ["jaxplain", arguments[0], *map(str, [*chosen, *arguments[1:]])])
-        try:
-            main()
-            found = 0
-        except SystemExit as stopped:
-            found = stopped.code
-        output, errors = capsys.readouterr()
-        assert found == status, errors
-        return output, errors
-
-    return run
 
 
 def test_a_typed_text_gets_a_heat_map(jaxplain, monkeypatch):

@@ -131,7 +131,7 @@ def test_the_floor_keeps_its_name_and_a_given_key():
     with pytest.raises(jx.JaxplainError, match="names the floor"):
         floor(methods={"random": "gradsam"})
     with pytest.raises(jx.JaxplainError, match="No method was named"):
-        floor(methods=None)
+        floor(methods=[])
 
 
 def test_a_report_records_its_head_masks():

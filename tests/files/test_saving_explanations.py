@@ -14,11 +14,11 @@ from pyarrow import parquet
 
 from jaxplain.errors import JaxplainError, JaxplainWarning
 from jaxplain.files.escaping import spreadsheet_text
-from jaxplain.files.explanation_json import FIELDS, explanation_from_json, explanation_to_json
+from jaxplain.files.explanation_json import explanation_from_json, explanation_to_json
 from jaxplain.files.strict_json import to_json
 from jaxplain.results import Explanation, Explanations, load_results
 from jaxplain.views.saving import check_explanations_path, check_report_path, save_explanations
-from tests.samples.builders import classified, explained, explanations, hostile
+from tests.samples.builders import classified, explained, explanations, hostile, responded
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -26,15 +26,17 @@ SAMPLES = Path(__file__).parents[1] / "samples"
 def assert_same(found, expected):
     assert len(found) == len(expected)
     for ours, theirs in zip(found, expected, strict=True):
-        for name in FIELDS:
-            if name in ("scores", "word_scores"):
-                assert list(getattr(ours, name)) == list(getattr(theirs, name))
-                for method, values in getattr(theirs, name).items():
+        for name, value in vars(theirs).items():
+            if name == "outputs":
+                assert_same(ours.outputs, value)
+            elif name.endswith("scores"):
+                assert list(getattr(ours, name)) == list(value)
+                for method, values in value.items():
                     np.testing.assert_array_equal(
                         getattr(ours, name)[method], values.astype(float), strict=True
                     )
             else:
-                assert getattr(ours, name) == getattr(theirs, name), name
+                assert getattr(ours, name) == value, name
 
 
 def csv_rows(path):
@@ -51,6 +53,29 @@ def test_samples_open_with_every_value(name):
 def test_writers_still_give_the_samples(name, tmp_path):
     save_explanations(explanations(), tmp_path / name)
     assert (tmp_path / name).read_bytes() == (SAMPLES / name).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["responses.jsonl", "responses.parquet"])
+def test_version_2_opens_with_every_value(name, tmp_path):
+    save_explanations([responded(), classified()], tmp_path / name)
+    for folder in (SAMPLES, tmp_path):
+        assert_same(load_results(folder / name), [responded(), classified()])
+
+
+def test_each_output_has_its_own_rows(tmp_path):
+    results = Explanations([Explanation(**vars(own)) for own in (responded(), classified())])
+    results.save(tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes() == (SAMPLES / "responses.csv").read_bytes()
+    rows = [
+        (row["output_text"], row["score"], row["format"])
+        for row in csv_rows(tmp_path / "out.csv")
+        if row["position"] == "1"
+    ]
+    assert rows == [("<Ann>.", "4.0", "2"), ("Or Bo.", "-1.0", "2"), ("", "-1.0", "1")]
+    frame = results[0].to_pandas("source")
+    assert frame[["output", "source", "score"]].to_numpy().tolist() == [
+        [0, "Ann.", 4], [0, "=Bo.", 1], [1, "Ann.", -1], [1, "=Bo.", 2]
+    ]  # fmt: skip
 
 
 def test_csv_sample_has_a_row_for_each_word_and_layer():
@@ -139,9 +164,10 @@ def test_parquet_is_written_in_groups(tmp_path):
 def test_newer_and_foreign_parquet_files_are_refused(tmp_path):
     path, table = tmp_path / "out.parquet", parquet.read_table(SAMPLES / "explanations.parquet")
     for changed, message in [
-        (table.replace_schema_metadata({"jaxplain.format": "2"}), "version 2.*Upgrade"),
+        (table.replace_schema_metadata({"jaxplain.format": "3"}), "version 3.*Upgrade"),
         (pyarrow.table({"text": ["a"]}), "no format version"),
-        (table.drop_columns("scores"), "column is missing"),
+        (table.drop_columns("scores"), "no 'scores'"),
+        (table.drop_columns("target_positions"), "column is missing"),
     ]:
         parquet.write_table(changed, path)
         with pytest.raises(JaxplainError, match=message):
@@ -154,7 +180,7 @@ def test_newer_and_foreign_parquet_files_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "version 2.*Upgrade"),
+        ({"format": 3}, "version 3.*Upgrade"),
         ({"format": None}, "no format version"),
         ({"text": 7}, "where text should"),
         ({"words": ["a"]}, "do not match"),

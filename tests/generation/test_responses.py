@@ -180,3 +180,21 @@ def test_scores_of_a_response_can_be_differentiated(x64):
         )
     )
     assert error(loss(0.0)[1], (loss(1e-6)[0] - loss(-1e-6)[0]) / 2e-6) < 1e-5
+
+
+@pytest.mark.slow
+def test_a_stopped_run_resumes_without_writing_its_responses_again(tmp_path, monkeypatch):
+    explainer, prompts = writer(chunk_size=2), ["the film is", "who lives", "a plot"]
+    asked = {"max_new_tokens": 4, "checkpoint": tmp_path / "run", "resume": True}
+    expected = explainer.explain(prompts, max_new_tokens=4)
+    stopped = explainer.iter_explain(prompts, **asked)
+    next(stopped)
+    stopped.close()
+    encode, seen = explainer._pipeline.encode, []
+    monkeypatch.setattr(explainer._pipeline, "encode", lambda items: seen.extend(items) or encode(items))
+    for ours, theirs in zip(explainer.explain(prompts, **asked), expected, strict=True):
+        assert ours.response == theirs.response and len(ours.outputs) == len(theirs.outputs)
+        assert error(ours.source_scores["mask_gradient"], theirs.source_scores["mask_gradient"]) < 1e-6
+    assert [item.row for item in seen] == [2]
+    with pytest.raises(jx.JaxplainError, match="data"):
+        explainer.explain(prompts, **asked | {"max_new_tokens": 5})

@@ -52,4 +52,6 @@ def greedy(explainer, prompt, most):
 
 
 def response_tokens(result):
-    return [token for token, sequence in zip(result.tokens, result.sequence_ids, strict=True) if sequence == 2]
+    return [
+        token for token, sequence in zip(result.tokens, result.sequence_ids, strict=True) if sequence == 2
+    ]

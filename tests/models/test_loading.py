@@ -101,7 +101,7 @@ def test_a_pickle_runs_no_code(folder, zipped):
         ({"num_hidden_layers": 1}, "layer.1.* has no place"),
         ({"num_hidden_layers": 3}, "layer.2.* is missing"),
         ({"intermediate_size": 8}, "has shape"),
-        ({"architectures": ["BertForTokenClassification"]}, "TokenClassification"),
+        ({"architectures": ["BertForMultipleChoice"]}, "MultipleChoice"),
     ],
 )
 def test_a_config_that_cannot_be_reproduced_is_refused_by_name(folder, changes, named):
@@ -152,11 +152,6 @@ def test_a_decoder_is_read_at_its_last_token_that_is_not_the_pad(tmp_path):
     change_config(folder, is_causal=False)
     with pytest.raises(jx.JaxplainError, match="is_causal"):
         jx.load_model(folder)
-
-
-def test_a_base_model_has_nothing_to_explain():
-    with pytest.raises(jx.JaxplainError, match="jaxplain finetune"):
-        jx.Explainer(checkpoint("bert", "lm"))
 
 
 def test_float64_needs_x64():

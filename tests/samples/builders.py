@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from jaxplain.records import ExplanationRecord, ReportRecord
+from jaxplain.records import ExplanationRecord, Output, ReportRecord
 
 HOSTILE = "<script>alert(1)</script> <!-- [bold] \x1b[31m =1+1 $x_1%$ :smile: |*a*| \\end{x}"
 
@@ -82,6 +82,46 @@ def answered():
         word_offsets=[(0, 3), (0, 4)],
         word_sequence_ids=[0, 1],
         word_scores={"attcat:per_layer=true": np.array([[1, 2], [-3, 4]], np.float32)},
+    )
+
+
+def responded():
+    """Two statements, each of which rests on another of two sources."""
+
+    def scores(first, second):
+        by_token = np.array([0, first, second, 0, 0], np.float32)
+        return {
+            "scores": {"m": by_token},
+            "word_scores": {"m": by_token},
+            "source_scores": {"m": by_token[1:3]},
+        }
+
+    spans, sequences, words = (
+        [(0, 3), (0, 4), (5, 9), (0, 6), (7, 13)],
+        [0, 1, 1, 2, 2],
+        ["Who", "Ann.", "=Bo.", "<Ann>.", "Or Bo."],
+    )
+    return ExplanationRecord(
+        row=0,
+        model="tiny",
+        text="Who",
+        pair="Ann. =Bo.",
+        response="<Ann>. Or Bo.",
+        probability=0.125,
+        tokens=words,
+        offsets=spans,
+        sequence_ids=sequences,
+        word_ids=[0, 1, 2, 3, 4],
+        words=words,
+        word_offsets=spans,
+        word_sequence_ids=sequences,
+        sources=words[1:3],
+        source_offsets=spans[1:3],
+        outputs=[
+            Output(text=words[3], span=spans[3], probability=0.5, **scores(4, 1)),
+            Output(text=words[4], span=spans[4], probability=0.25, **scores(-1, 2)),
+        ],
+        **scores(3, 3),
     )
 
 

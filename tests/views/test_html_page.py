@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from jaxplain.results import Explanations, Report
-from tests.samples.builders import HOSTILE, explained, explanations, hostile, report
+from tests.samples.builders import HOSTILE, explained, explanations, hostile, report, responded
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -149,3 +149,28 @@ def test_views_in_one_notebook_leave_each_other_alone(tmp_path):
     assert found["hover"] == ["Ġ Ġisn: -0.5", "-0.5", "ĠðŁĺ Ģ: +2"]
     assert found["cells"] == ["0.500 [0.400, 0.600]", "-1.250 [-1.500, -1.000] n = 8", "1.50"]
     assert found["curves"] == ["M95.0 182.5L243.0 96.2L428.0 10.0", "M95.0 240.0M428.0 96.2"]
+
+
+@needs_chromium
+def test_choosing_a_statement_lights_up_its_sources(tmp_path):
+    """Its control is a real button, so the browser turns Enter and the space bar into the same click."""
+    Explanations([responded()] * 51).save(tmp_path / "out.html")
+    found = in_browser(
+        tmp_path / "out.html",
+        """click("[name=next]");
+        const state = (e) => [e.textContent, e.title, getComputedStyle(e).backgroundColor];
+        const lit = () => all(".lit .text span").map(state);
+        const buttons = all(".outputs button");
+        found.names = buttons.map((e) => e.textContent);
+        found.states = buttons.map((button) => (button.focus(), document.activeElement.click(), lit()));
+        found.pressed = buttons.map((e) => [e.ariaPressed, e.tabIndex]);""",
+    )
+    assert "<Ann>." in found["names"][1] and found["pressed"] == [["false", 0], ["false", 0], ["true", 0]]
+    whole, first, second = found["states"]
+    assert [own[0] for own in whole] == ["Ann.", "=Bo."]
+    assert [[float(own[1].split()[0]) for own in state] for state in found["states"]] == [
+        [3, 3],
+        [4, 1],
+        [-1, 2],
+    ]
+    assert whole[0][2] == first[0][2] == second[1][2] != first[1][2] != second[0][2]
