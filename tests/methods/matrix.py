@@ -38,13 +38,11 @@ def options(name, family="bert", dtype="float32"):
 
 
 def cases():
-    """(family, task, methods). Up to `slow`, every method meets every family and every task."""
+    """(family, task, methods). Up to `slow`, every method runs, and each kind of pass meets every family and task."""
     rest = [name for name in METHODS if name not in KINDS]
     groups = {"kinds": KINDS, "first": rest[: len(rest) // 2], "second": rest[len(rest) // 2 :]}
     covering = {"bert": "classifier", "gpt2": "qa", "roberta": "regression"}
     covering |= {"distilbert": "one_logit", "xlm-roberta": "multi_label"}
     for family, task, (label, names) in product(FIRST_FAMILIES, TASKS, groups.items()):
-        is_on_an_edge = label == "kinds" and (family == "bert" or task == "classifier")
-        tier = slow if covering[family] == task or is_on_an_edge else exhaustive
-        tier = pytest.param if (family, task, label) == ("bert", "classifier", "kinds") else tier
+        tier = slow if covering[family] == task and (label == "kinds" or family == "bert") else exhaustive
         yield tier(family, task, names, id=f"{family}-{task}-{label}")

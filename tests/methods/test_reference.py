@@ -67,7 +67,7 @@ def test_classifiers(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float64", exhaustive("float32")])
-@pytest.mark.parametrize("name", [slow("tiny_bert_qa"), "tiny_gpt2_qa"])
+@pytest.mark.parametrize("name", [slow("tiny_bert_qa"), slow("tiny_gpt2_qa")])
 def test_question_answering(name, dtype):
     data, sources = reference(name), SOURCES["question_answering"]
     cases = data["cases"]

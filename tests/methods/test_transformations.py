@@ -23,7 +23,7 @@ NO_GRADIENT = ("random", "iterative_removal")
 DIFFERENTIATED = [
     ("bert", "classifier", "gradsam"),
     *(slow("bert", "classifier", name) for name in TRACEABLE if name != "gradsam"),
-    *(slow("gpt2", "qa", name) for name in KINDS),
+    *((slow if name in KINDS[:2] else exhaustive)("gpt2", "qa", name) for name in KINDS),
     *(exhaustive("roberta", "classifier", name) for name in KINDS),
 ]
 
