@@ -10,6 +10,7 @@ from tests.families import checkpoint, sentences
 
 pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+MODELS = {"question_answering": ("bert", "qa"), "wrong_answer": ("llama", "lm")}
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -20,7 +21,7 @@ def test_runs(path, tmp_path, monkeypatch):
             "sentence,label\n" + "".join(f"{t},{i % 2}\n" for i, t in enumerate(sentences(8)))
         )
     small = {
-        "MODEL": checkpoint("bert", "qa" if "question" in path.stem else "classifier"),
+        "MODEL": checkpoint(*MODELS.get(path.stem, ("bert", "classifier"))),
         "BASE": checkpoint("bert", "lm"),
         "DATASET": data,
     }

@@ -61,8 +61,7 @@ def assert_same(tiled, dense):
 
 @pytest.mark.parametrize(
     ("family", "task", "group"),
-    list(
-cases(("gpt2", "qa", "sweeping"))    ),
+    list(cases(("gpt2", "qa", "sweeping"))),
 )
 def test_padded_on_either_side_with_hidden_keys(family, task, group, x64):
     right = jx.encode(tokenizer(family), TEXTS, PAIRS, pad_to=30)
