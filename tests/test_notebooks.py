@@ -24,6 +24,8 @@ def test_runs(path, tmp_path, monkeypatch):
         "MODEL": checkpoint(*MODELS.get(path.stem, ("bert", "classifier"))),
         "BASE": checkpoint("bert", "lm"),
         "DATASET": data,
+        "QUESTION": "who is bad",
+        "CONTEXT": "the film is good\n\nthe plot is bad",
     }
     notebook = nbformat.read(path, 4)
     (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))

@@ -3,7 +3,6 @@
 from itertools import product
 
 import numpy as np
-import pytest
 
 import jaxplain as jx
 from jaxplain.scoring.registry import all_methods
