@@ -71,7 +71,10 @@ class Study:
     def measure(self, name, methods, metrics=(MAIN,)):
         """`methods` holds names, or maps a label to a method."""
         methods = methods if isinstance(methods, dict) else {method: method for method in methods}
-        found = {label: self.explain(method) for label, method in methods.items()}
+        earlier = recorded(self.given.output)[name] if self.given.add else {"methods": {}}
+        found = {
+            label: self.explain(own) for label, own in methods.items() if label not in earlier["methods"]
+        }
         report = self.explainer.evaluate(
             self.texts, (), metrics, scores={label: scores for label, (scores, _) in found.items()}
         )
@@ -81,17 +84,19 @@ class Study:
             for label, results in report.results.items()
         }
         about = self.about | {"texts": len(self.texts), "machine": machine()}
-        record(self.given.output, name, about | {"methods": rows})
+        if self.given.add:
+            about = earlier | {"added": {"methods": list(found), "machine": machine()}}
+        record(self.given.output, name, about | {"methods": rows | earlier["methods"]})
         return report
 
 
 def choosing(given):
     study = Study(given, read(given.data, "sst2/dev.tsv", given.texts or 60)[0], SENTENCES_A_BLOCK)
     mask = given.cache / f"{study.about['model']}-heads.json"
-    if not mask.exists():
+    if not (mask.exists() or given.add):
         treebank = Path(given.data) / "ud_english_ewt/en_ewt-ud-dev.conllu.gz"
         jx.find_heads(study.explainer.params, study.explainer.tokenizer, treebank).save(mask)
-    methods = {name: name for name in [*all_methods(), "decompx:bias=none"] if name != "random"}
+    methods = {name: name for name in [*all_methods(), "decompx:bias=none"] if name not in ("random", "at2")}
     methods |= {"mask_lrp": f"mask_lrp:head_mask={mask}"}
     for name, cheaper in CHEAPER.items():
         del methods[name]
@@ -150,6 +155,7 @@ def main(arguments=None):
     parser.add_argument("--texts", type=int, help="in place of each job's own number")
     parser.add_argument("--searched", type=int, help="search only this many of the reviews")
     parser.add_argument("--busy", action="store_true", help="other work is running, so keep no times")
+    parser.add_argument("--add", action="store_true", help="measure only the methods that --output lacks")
     parser.add_argument("--cache", type=Path, default=Path("build/faithfulness"))
     parser.add_argument("--output", type=Path, default=RESULTS / "faithfulness.json")
     given = parser.parse_args(arguments)

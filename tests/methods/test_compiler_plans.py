@@ -75,9 +75,9 @@ def test_a_rounded_kernel_gets_one_gradient_and_not_one_a_row():
 
 def test_no_product_in_attention_reads_its_left_side_transposed():
     """`onto_keys` puts a barrier behind the transpose."""
-    program = plan(jx.gradsam, bert(2), 256, 2).as_text()
-    contracted = re.findall(r"lhs_batch_dims=\{0,1\}, lhs_contracting_dims=\{(\d)\}", program)
-    assert set(contracted) == {"3"}
+    program = plan(jx.gradsam, bert(3), 512).as_text()
+    contracted = re.findall(r"f32\[2,16,512\]\S* dot\(.*lhs_contracting_dims=\{(\d)\}", program)
+    assert set(contracted) == {"2"}
 
 
 def test_two_rule_sets_share_their_forward_pass():

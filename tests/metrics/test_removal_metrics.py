@@ -228,6 +228,10 @@ def test_lowers_for_accelerators(name):
     function = jax.jit(
         lambda leaves, *rest, **extra: metric(jax.tree.unflatten(structure, leaves), *rest, **extra)
     )
+    if name in ("top_k_drop", "datamodeling_score"):
+        with pytest.raises(jx.JaxplainError, match="runs on the host"):
+            function(leaves, batch, scores)
+        return
     exported = jax.export.export(function, platforms=["tpu", "cuda"])(leaves, batch, scores, **extra)
     assert exported.out_avals[0].shape == ((2,) if all_metrics()[name].per_text else ())
 

@@ -87,7 +87,7 @@ def _everything(params, row, *_):
     matrices = (forward.attention(layer, row.readout).matrix() for layer in range(params.config.layers))
     attention = [a[:, np.arange(row.width)[:, None], keys].mT for a in matrices]
     by_token = {"attentions": jnp.stack(attention), "hidden_states": jnp.stack(forward.tensors.hidden).mT}
-    logits = ByToken(forward.logits.T) if params.config.reads_every_token else params(row)
+    logits = ByToken(params.all_logits(forward.logits).T) if params.config.reads_every_token else params(row)
     return {name: ByToken(values) for name, values in by_token.items()} | {"logits": logits}
 
 
