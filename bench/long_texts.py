@@ -64,11 +64,16 @@ def _with_modernbert(setup):
         yield replace(setup, model=scratch)
 
 
+def _modernbert_name(setup):
+    return {"model": Path(MODERNBERT).name if setup.data else "random"}
+
+
 def long_modernbert(setup):
     texts = setup.documents(setup.texts or scale(), 2048)
     with _with_modernbert(setup) as own:
         own = replace(own, max_length=2048)
-        return {dtype: gradsam_against_pytorch(own, texts, dtype, {1, scale()}) for dtype in setup.dtypes}
+        found = {dtype: gradsam_against_pytorch(own, texts, dtype, {1, scale()}) for dtype in setup.dtypes}
+    return _modernbert_name(setup) | found
 
 
 def _one_length(setup, contestant, tokens):
@@ -128,4 +133,4 @@ def long_command(setup):
 
 def modernbert_command(setup):
     with _with_modernbert(setup) as own:
-        return _command_on_longest(own, "gradsam")
+        return _modernbert_name(setup) | _command_on_longest(own, "gradsam")

@@ -22,6 +22,11 @@ COMMAND = sys.executable, "-m", "jaxplain"
 
 def whole_process(cache, *command):
     """A whole process's seconds and peak gigabytes, with a compilation cache of its own."""
+    # On Linux a process starts with its parent's peak, so its parent has to be a small one.
+    return in_new_process(_whole_process, cache, *command)
+
+
+def _whole_process(cache, *command):
     home = (
         os.environ.get("HF_HOME")
         or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "huggingface"

@@ -65,6 +65,7 @@ def long_speed():
         "reviews": "BERT-base, reviews of 512 tokens",
         "long_bert": "Four BERT-base blocks, 2,048 tokens",
         "long_gpt2": "Four GPT-2 blocks, 2,048 tokens",
+        "long_modernbert": "ModernBERT-base, 2,048 tokens",
     }
     rows = []
     for machine, found in _machines().items():
@@ -78,10 +79,29 @@ def long_speed():
 
 def long_command():
     machine, own = _only("long_command")
+    other, modern = _only("modernbert_command")
     return (
         f"The whole command, with Grad-SAM and AttCAT on {own['tokens']:,} tokens of reviews and `--save-memory`, "
-        f"takes {own['seconds']:.0f} s and {own['peak_gigabytes']:.1f} GB on {machine} (`long_command`)."
+        f"takes {own['seconds']:.0f} s and {own['peak_gigabytes']:.1f} GB on {machine} (`long_command`).\n"
+        f"With ModernBERT-base and Grad-SAM alone, it takes {modern['seconds']:.0f} s and "
+        f"{modern['peak_gigabytes']:.1f} GB on {other} (`modernbert_command`)."
     )
+
+
+def billion():
+    machine, own = _only("billion")
+    return (
+        f"A random Llama of 1.2 billion weights, in a file of {own['file_gigabytes']:.1f} GB, loads and explains a sentence in "
+        f"{own['seconds']:.0f} s and {own['peak_gigabytes']:.1f} GB on {machine} (`billion`)."
+    )
+
+
+def eight_billion():
+    rows = [
+        (f"{own['tokens']:,}", str(own["devices"]), f"{own['weights']:.1f}", f"{own['working']:.1f}")
+        for own in _only("eight_billion")[1]["plans"]
+    ]
+    return table(("Tokens", "Devices", "Weights, GB a device", "Working memory, GB a device"), rows)
 
 
 def plot_lengths():
@@ -164,4 +184,13 @@ def memory_use():
     )
 
 
-TABLES = (gradsam_speed, long_speed, long_command, evaluation_speed, other_speeds, memory_use)
+TABLES = (
+    gradsam_speed,
+    long_speed,
+    long_command,
+    billion,
+    eight_billion,
+    evaluation_speed,
+    other_speeds,
+    memory_use,
+)
