@@ -115,11 +115,11 @@ def defaults(study):
 
 
 def short(study):
-    study.measure("short", study.short(100), study.methods, samples=32)
+    study.measure("short", study.short(100), study.methods, samples=16)
 
 
 def long(study):
-    study.measure("long", study.long(30), ON_LONG, samples=12)
+    study.measure("long", study.long(30), ON_LONG, samples=8)
 
 
 def _net_seconds(explainer, job):

@@ -21,7 +21,7 @@ from jaxplain.tasks.task import Scalar
 def mask_gradient(
     run: Run,
     *,
-    weight: Annotated[float, Between(1e-6, 1)] = 0.25,
+    weight: Annotated[float, Between(1e-6, 1)] = 0.1,
     steps: Steps = 1,
     objective: Literal["log_odds", "log_probability", "logit"] = "log_odds",
 ) -> Scores:
