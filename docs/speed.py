@@ -91,8 +91,9 @@ def long_command():
 def billion():
     machine, own = _only("billion")
     return (
-        f"A random Llama of 1.2 billion weights, in a file of {own['file_gigabytes']:.1f} GB, loads and explains a sentence in "
-        f"{own['seconds']:.0f} s and {own['peak_gigabytes']:.1f} GB on {machine} (`billion`)."
+        f"A random Llama of 1.2 billion weights, in a file of {own['file_gigabytes']:.1f} GB, "
+        f"loads and explains a sentence in {own['seconds']:.0f} s and {own['peak_gigabytes']:.1f} GB "
+        f"on {machine} (`billion`)."
     )
 
 
