@@ -119,7 +119,7 @@ def short(study):
 
 
 def long(study):
-    study.measure("long", study.long(30), ON_LONG, samples=8)
+    study.measure("long", study.long(study.given.long_contexts), ON_LONG, samples=8)
 
 
 def _net_seconds(explainer, job):
@@ -231,6 +231,7 @@ def main(arguments=None):
     parser.add_argument(
         "--choosing", type=int, default=30, help="how many questions choose the default and train AT2"
     )
+    parser.add_argument("--long-contexts", type=int, default=30, help="how many the job `long` takes")
     parser.add_argument("--cache", type=Path, default=Path("build/generation"))
     parser.add_argument("--output", type=Path, default=RESULTS / "generation.json")
     given = parser.parse_args(arguments)
