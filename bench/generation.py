@@ -1,7 +1,7 @@
 """Explaining responses: faithfulness against cost on SQuAD questions, and speed against PyTorch.
 
-Responses and finished chunks are kept in --cache, so a stopped run goes on where it was. Only `costs`, `speed`,
-`long_speed` and `longest` are timed.
+Responses and finished chunks are kept in --cache, so a stopped run goes on where it was. Only `costs`, `speed`
+and `long_speed` are timed.
 """
 
 import argparse
@@ -130,7 +130,7 @@ def _net_seconds(explainer, job):
 
 
 def costs(study):
-    """In forward passes. Methods that share a pass run together, and each has the time of all."""
+    """In forward passes, warm. Methods that share a pass run together, and each has the time of all."""
     explainer, texts, methods = study.explainer, study.short(4), study.methods
     groups = sharing_groups(explainer.params, read_methods(methods, explainer.params.config))
     groups += [[own] for own in methods if not any(own in group for group in groups)]
@@ -138,7 +138,9 @@ def costs(study):
     forward()
     for group in groups:
         job = partial(explainer.explain, **texts, methods={own: methods[own] for own in group})
-        found |= dict.fromkeys(group, _net_seconds(explainer, job) / forward())
+        job()
+        ratios = [_net_seconds(explainer, job) / forward() for _ in range(5 if DEFAULT in group else 1)]
+        found |= dict.fromkeys(group, np.median(ratios))
     study.record("costs", {"texts": len(texts["texts"]), "forward_passes": found})
 
 
@@ -205,7 +207,7 @@ def longest(study):
             "--save-memory",
             f"--max-new-tokens={NEW_TOKENS}",
         )
-        spent, peak = whole_process(scratch, *COMMAND, "explain", question, *flags)
+        _, peak = whole_process(scratch, *COMMAND, "explain", question, *flags)
         (result,) = jx.load_results(output)
     if not (np.isfinite(scores := result.scores[DEFAULT]).all() and scores.any()):
         raise SystemExit("The command gave no usable scores.")
@@ -214,7 +216,6 @@ def longest(study):
         {
             "tokens": len(result.tokens),
             "statements": len(result.outputs),
-            "seconds": spent,
             "peak_gigabytes": peak,
         },
     )

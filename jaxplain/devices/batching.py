@@ -68,6 +68,7 @@ def prompts_at_once(config: Config, capacity: int) -> int:
     return min(16 if jax.default_backend() == "cpu" else 128, 1 << max(fitting.bit_length() - 1, 0))
 
 
-def outputs_at_once(tokens: int) -> int:
+def outputs_at_once(tokens: int, save_memory: bool) -> int:
     """How many outputs of a text share a forward pass. Their backward passes are in memory side by side."""
-    return min(64, 1 << max((_MOST_TOKENS // tokens).bit_length() - 1, 0))
+    most_tokens = _FEW_TOKENS if save_memory else _MOST_TOKENS
+    return min(64, 1 << max((most_tokens // tokens).bit_length() - 1, 0))

@@ -52,8 +52,7 @@ class Work(NamedTuple):
     variants: int = 1  # how many changed copies of a row the step can run side by side
 
 
-@partial(jax.jit, static_argnames=("step", "mesh", "at_once"))
-def _run_batches(
+def _over_batches(
     model: Transformer, inputs: PyTree, arguments: PyTree, count: Any, *, step: Any, mesh: Mesh, at_once: int
 ) -> PyTree:
     """The first `count` batches of [batches, rows, ...]. As `count` is traced, one program serves any."""
@@ -81,6 +80,20 @@ def _run_batches(
     specs = shared, split, shared, shared
     on_all = jax.shard_map(on_one_copy, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
     return on_all(model, inputs, arguments, count)
+
+
+_jitted = partial(jax.jit, _over_batches, static_argnames=("step", "mesh", "at_once"))
+_run_batches = _jitted()
+# On a CPU, XLA starts each step as early as it can, so that it holds the empty sums of all blocks at once.
+_run_batches_frugally = _jitted(
+    compiler_options={"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+)
+
+
+def _program_for(model: Transformer) -> Any:
+    return (
+        _run_batches_frugally if model.config.save_memory and jax.default_backend() == "cpu" else _run_batches
+    )
 
 
 class Engine:
@@ -211,7 +224,9 @@ class Engine:
 
     def _start(self, work: Work, part: Bucket, batch: Batching) -> Any:
         placement, inputs = self._inputs(work, part, batch)
-        return placement, _run_batches(*inputs, step=work.step, mesh=self.mesh, at_once=batch.at_once)
+        return placement, _program_for(inputs[0])(
+            *inputs, step=work.step, mesh=self.mesh, at_once=batch.at_once
+        )
 
     def _compile(self, work: Work, bucket: Bucket, batch: Batching) -> float:
         """The bytes that a call needs. Compiling here lets it be timed apart from the work."""
@@ -220,7 +235,9 @@ class Engine:
         if (key := (work.step, batch, structure, shapes)) not in self._needs:
             _, inputs = self._inputs(work, bucket._replace(rows=bucket.rows[:1]), batch)
             with self.compiling():
-                lowered = _run_batches.lower(*inputs, step=work.step, mesh=self.mesh, at_once=batch.at_once)
+                lowered = _program_for(inputs[0]).lower(
+                    *inputs, step=work.step, mesh=self.mesh, at_once=batch.at_once
+                )
                 self._needs[key] = planned_bytes(lowered)
         return self._needs[key]
 

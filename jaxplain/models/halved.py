@@ -18,13 +18,13 @@ def would_be_widened(matrix: Array) -> bool:
 
 
 @custom_vmap
-def _zero_from(number: Float[Array, ""]) -> UInt16[Array, ""]:
+def zero_from(number: Float[Array, ""]) -> UInt16[Array, ""]:
     return ((number > 1) & (number < 0)).astype(jnp.uint16)
 
 
 # One zero serves all rows, or each would get a matrix of its own.
-_zero_from.def_vmap(
-    lambda _, is_batched, numbers: (_zero_from(numbers[0] if is_batched[0] else numbers), False)
+zero_from.def_vmap(
+    lambda _, is_batched, numbers: (zero_from(numbers[0] if is_batched[0] else numbers), False)
 )
 
 
@@ -32,7 +32,7 @@ _zero_from.def_vmap(
 def not_before(kernel: Float[Array, "k n"], x: Float[Array, "m k"]) -> Float[Array, "k n"]:
     """The kernel itself, which XLA takes to depend on x."""
     # The barrier keeps the next step inside a loop, and the zero keeps it in its place in the schedule.
-    kernel, zero = jax.lax.optimization_barrier((kernel, _zero_from(jax.lax.stop_gradient(x[0, 0]))))
+    kernel, zero = jax.lax.optimization_barrier((kernel, zero_from(jax.lax.stop_gradient(x[0, 0]))))
     return bitcast_convert_type(bitcast_convert_type(kernel, jnp.uint16) | zero, jnp.bfloat16)
 
 

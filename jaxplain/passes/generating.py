@@ -1,6 +1,6 @@
 """Greedy decoding with a key-value cache, for several prompts side by side."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,11 +12,25 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxplain.devices.batching import prompts_at_once
 from jaxplain.devices.engine import Engine
+from jaxplain.models.arithmetic import product
 from jaxplain.models.attention.cache import Cache
+from jaxplain.models.layers import Linear
+from jaxplain.models.rules import Rules
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.prefix_tree import Nodes, advance, capacity_for, walk
+from jaxplain.passes.prefix_tree import Nodes, advance, capacity_for, tree_of, walk
 
 _NOTHING = -1  # in the place of a token that was not written
+
+
+class _FewRowRules(Rules):
+    """For a vocabulary's matrix, which is stored [out, in]. On the left, a CPU need not pack it for each step."""
+
+    def linear(self, layer: Linear, x: Float[Array, "n in"]) -> Float[Array, "n out"]:
+        kernel, bias = layer.arrays
+        if self.config.dtype == "bfloat16" or kernel.dtype == jnp.bfloat16:
+            return super().linear(layer, x)
+        barrier = jax.lax.optimization_barrier
+        return barrier(product(kernel.T, barrier(x.T), self.config.dtype)).T + bias
 
 
 @partial(jax.jit, donate_argnames="caches")
@@ -33,14 +47,14 @@ def _decode(
     def chosen(
         states: Float[Array, "B D"], depths: Int[Array, " B"], going: Bool[Array, " B"]
     ) -> Int[Array, " B"]:
-        ids = model.word_logits(states).argmax(-1).astype(jnp.int32)
+        ids = model.word_logits(states, _FewRowRules(model.config)).argmax(-1).astype(jnp.int32)
         return jnp.where(going & (depths < ends) & ~jnp.isin(ids, stop_ids), ids, _NOTHING)
 
     def step(state: Any) -> Any:
         written, caches, ids, depths = state
         going, written = ids != _NOTHING, written.at[jnp.arange(len(ids)), depths].set(ids, mode="drop")
         nodes = Nodes(*(jnp.where(going, own, 0)[:, None] for own in (ids, depths, depths)))
-        caches, states = jax.vmap(partial(advance, model), (0, 0, None))(caches, nodes, nodes.depths.max())
+        caches, states, _ = jax.vmap(partial(advance, model), (0, 0, None))(caches, nodes, nodes.depths.max())
         return written, caches, chosen(states[:, 0], depths + 1, going), depths + 1
 
     start = jnp.full_like(caches.positions, _NOTHING), caches, chosen(states, lengths, lengths > 0), lengths
@@ -48,18 +62,14 @@ def _decode(
     return jax.lax.while_loop(lambda state: (state[2] != _NOTHING).any(), step, start)[:2]
 
 
-@jax.jit
-def _stacked(caches: list[Cache]) -> Cache:
-    return jax.tree.map(lambda *each: jnp.stack(each), *caches)
-
-
 def _prefilled(
-    engine: Engine, prompt: Int[np.ndarray, " n"], capacity: int
-) -> tuple[Cache, Float[np.ndarray, " D"]]:
-    places = np.arange(len(prompt), dtype=np.int32)
-    empty = engine.replicated(Cache.empty(engine.model.config, capacity))
-    ((cache, states),) = deque(walk(engine, empty, Nodes(prompt, places, places)), maxlen=1)
-    return cache, np.asarray(states)[(len(prompt) - 1) % len(states)]
+    engine: Engine, prompts: Sequence[Int[np.ndarray, " n"]], capacity: int
+) -> tuple[Cache, Float[np.ndarray, "B D"]]:
+    """Each prompt's cache and last state. As one tree they need no padding, and their template runs once."""
+    nodes, paths = tree_of([{"input_ids": own} for own in prompts], [np.arange(len(own)) for own in prompts])
+    states, entries = zip(*((own.states, own.entries) for own in walk(engine, nodes, capacity)), strict=True)
+    places = np.array([np.pad(path, (0, capacity - len(path))) for path in paths])
+    return Cache.along(entries, places), np.concatenate(states)[[path[-1] for path in paths]]
 
 
 def generate(
@@ -77,12 +87,11 @@ def generate(
         size = min(prompts_at_once(engine.model.config, capacity), 1 << (len(numbers) - 1).bit_length())
         for first in range(0, len(numbers), size):
             members = numbers[first : first + size]
-            filled = np.resize(np.arange(len(members)), size)
-            caches, states = zip(
-                *(_prefilled(engine, prompts[number], capacity) for number in members), strict=True
+            filled = np.resize(members, size)
+            caches, states = _prefilled(engine, [prompts[number] for number in filled], capacity)
+            written = np.asarray(
+                engine.call(_decode, caches, states, lengths[filled], ends[filled], stops)[0]
             )
-            inputs = np.array(states)[filled], lengths[members][filled], ends[members][filled], stops
-            written = np.asarray(engine.call(_decode, _stacked([caches[own] for own in filled]), *inputs)[0])
             responses |= {
                 number: own[own != _NOTHING].tolist() for number, own in zip(members, written, strict=False)
             }

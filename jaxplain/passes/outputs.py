@@ -70,14 +70,14 @@ def _windows_for(windows: list[Window], positions: Int[np.ndarray, "K ..."]) -> 
 
 
 def by_shape(
-    texts: Sequence[Tokens], outputs: Sequence[Outputs], max_length: int
+    texts: Sequence[Tokens], outputs: Sequence[Outputs], max_length: int, save_memory: bool = False
 ) -> Iterator[tuple[list[Share], list[Tokens], Outputs]]:
     """Groups whose outputs stack, with positions that count within each share's window."""
     groups = defaultdict(list)
     for number, (text, own) in enumerate(zip(texts, outputs, strict=True)):
         windows = windows_of(text, max_length)
         chosen = _windows_for(windows, np.asarray(own.positions))
-        most = outputs_at_once(padded_width(min(length(text), max_length)))
+        most = outputs_at_once(padded_width(min(length(text), max_length)), save_memory)
         for index in np.unique(chosen):
             window, inside = windows[index], np.flatnonzero(chosen == index)
             for numbers in np.split(inside, range(most, len(inside), most)):

@@ -20,6 +20,7 @@ from jaxplain.devices.engine import Engine
 from jaxplain.models.attention.attending import Attended
 from jaxplain.models.attention.cache import KEYS_AT_ONCE, Ancestry, Cache, attend_with_cache
 from jaxplain.models.attention.heads import Heads
+from jaxplain.models.halved import zero_from
 from jaxplain.models.row import Row
 from jaxplain.models.rules import Rules
 from jaxplain.models.taps import Taps
@@ -48,21 +49,27 @@ class _CachedRules(Rules):
         return Attended(attend_with_cache(heads, self.cache, self.layer, self.ancestry))
 
 
-def advance(
-    model: Transformer, cache: Cache, nodes: Nodes, most_in_cache: Int[Array, ""]
-) -> tuple[Cache, Float[Array, "n D"]]:
-    """The cache along the path to the last of the nodes, and the states of all."""
+class Advanced(NamedTuple):
+    cache: Cache  # along the path to the last of the nodes
+    states: Float[Array, "n D"]
+    entries: Cache  # of all the nodes
+
+
+def advance(model: Transformer, cache: Cache, nodes: Nodes, most_in_cache: Int[Array, ""]) -> Advanced:
     ids, positions, depths = map(jnp.asarray, nodes)
     zeros, ancestry, taps = jnp.zeros_like(ids), Ancestry.of(depths, most_in_cache), Taps()
     row = Row(zeros, positions, zeros[:1], key_mask=zeros == 0, token_type_ids=zeros, input_ids=ids)
     states = model.from_row(row, taps, _CachedRules(model.config, cache=cache, ancestry=ancestry))
     on_path = jnp.where(ancestry.among_new[-1], depths, len(cache.positions))
     blocks = [taps.seen["heads", layer] for layer in range(model.config.layers)]
-    return cache.extended(on_path, positions, blocks), states
+    entries = Cache.of(blocks, positions, model.config)
+    # Unless the write waits for the last block, XLA copies the whole cache for those that have yet to read it.
+    on_path += zero_from(states[0, 0])
+    return Advanced(cache.extended(entries, on_path), states, entries)
 
 
 @partial(jax.jit, donate_argnames="cache")
-def _chunk_step(model: Transformer, cache: Cache, nodes: Nodes) -> tuple[Cache, Float[Array, "n D"]]:
+def _chunk_step(model: Transformer, cache: Cache, nodes: Nodes) -> Advanced:
     return advance(model, cache, nodes, nodes.depths[0])
 
 
@@ -71,18 +78,21 @@ def capacity_for(tokens: int) -> int:
     return max(2 * KEYS_AT_ONCE, 1 << (tokens - 1).bit_length())
 
 
-def walk(engine: Engine, cache: Cache, nodes: Nodes) -> Iterator[tuple[Cache, Float[Array, "n D"]]]:
+def walk(engine: Engine, nodes: Nodes, capacity: int) -> Iterator[Advanced]:
     """Chunk after chunk. Each uses up the cache before it."""
-    size = tokens_a_chunk()
+    size, cache = tokens_a_chunk(), engine.replicated(Cache.empty(engine.model.config, capacity))
     spare = np.arange(1, -len(nodes.ids) % size + 1, dtype=np.int32)
     # Spare tokens go on from the last one, and so leave its path in the cache.
     nodes = Nodes(*map(np.append, nodes, (0 * spare, 0 * spare, nodes.depths[-1] + spare)))
     for first in range(0, len(nodes.ids), size):
-        cache, states = engine.call(_chunk_step, cache, entry(nodes, slice(first, first + size)))
-        yield cache, states
+        chunk = engine.call(_chunk_step, cache, entry(nodes, slice(first, first + size)))
+        cache = chunk.cache
+        yield chunk
 
 
-def _tree(texts: Sequence[Tokens], wanted: Sequence[Int[np.ndarray, " m"]]) -> tuple[Nodes, list[np.ndarray]]:
+def tree_of(
+    texts: Sequence[Tokens], wanted: Sequence[Int[np.ndarray, " m"]]
+) -> tuple[Nodes, list[np.ndarray]]:
     """The texts' distinct tokens, and for each text the nodes at its `wanted` places."""
     tables = [
         np.stack([text["input_ids"], text.get("positions", np.arange(length(text)))], -1)[: places.max() + 1]
@@ -114,15 +124,15 @@ def log_probabilities_in_tree(
     """Of each text's outputs, which are [K, M]. Either all have foils, or none."""
     counts = [own.counted for own in outputs]
     terms = [entry(own, mask) for own, mask in zip(outputs, counts, strict=True)]
-    nodes, places = _tree(texts, [np.asarray(own.positions) for own in terms])
+    nodes, places = tree_of(texts, [np.asarray(own.positions) for own in terms])
     flat = jax.tree.map(lambda *each: np.concatenate(each), *terms)._replace(positions=np.concatenate(places))
     order = np.argsort(flat.positions, stable=True)
     ends = np.searchsorted(flat.positions[order], tokens_a_chunk() * np.arange(1, len(nodes.ids) + 1))
 
-    cache = engine.replicated(Cache.empty(engine.model.config, capacity_for(int(nodes.depths.max()) + 1)))
-    chunks = zip(walk(engine, cache, nodes), np.append(0, ends), ends, strict=False)
+    walked = walk(engine, nodes, capacity_for(int(nodes.depths.max()) + 1))
+    chunks = zip((chunk.states for chunk in walked), np.append(0, ends), ends, strict=False)
     states = np.concatenate(
-        [np.asarray(own)[flat.positions[order[start:end]] % len(own)] for (_, own), start, end in chunks]
+        [np.asarray(own)[flat.positions[order[start:end]] % len(own)] for own, start, end in chunks]
     )
 
     values = np.empty(len(order))

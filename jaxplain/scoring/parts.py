@@ -39,7 +39,7 @@ def score_parts(
     diagnostics: dict[str, Any] = {}
     seconds, done = defaultdict[str, float](float), 0
 
-    for shares, pieces, stacked in by_shape(tokens, outputs, cache.max_length):
+    for shares, pieces, stacked in by_shape(tokens, outputs, cache.max_length, config.save_memory):
         found = score(PackedTexts(engine, pieces, apart=True), others, stacked, groups)
         for number, (text, window, numbers) in enumerate(shares):
             count, terms = len(numbers), classes[text].shape[1]

@@ -84,7 +84,7 @@ def test_leave_one_out_and_context_cite_delete_text():
 
 def test_deletions_compute_each_distinct_beginning_once(monkeypatch):
     walk, sizes = prefix_tree.walk, []
-    monkeypatch.setattr(prefix_tree, "walk", lambda *given: sizes.append(len(given[2].ids)) or walk(*given))
+    monkeypatch.setattr(prefix_tree, "walk", lambda *given: sizes.append(len(given[1].ids)) or walk(*given))
     writer().explain(QUESTION, "context_cite", **ASKED, **WHOLE)
     tokenizer = writer().tokenizer
     response = tokenizer(RESPONSE, add_special_tokens=False)["input_ids"][:-1]

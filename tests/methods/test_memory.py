@@ -93,6 +93,22 @@ def test_saving_memory_saves_it():
 
 
 @pytest.mark.slow
+def test_saving_memory_keeps_the_compiler_from_starting_all_blocks_at_once(monkeypatch):
+    params = deep_model().configured(save_memory=True)
+    texts = [dict.fromkeys(("input_ids", "sequence_ids", "special_tokens_mask"), np.ones(SHORT, int))]
+    work = engine.Work(
+        _explain_step, texts, None, (None, [*read_methods("mask_gradient", params.config).values()])
+    )
+
+    def need():
+        return engine.Engine(params)._compile(work, *packed([SHORT], narrowest=64), engine.Batching(1, 1))
+
+    frugal = need()
+    monkeypatch.setattr(engine, "_run_batches_frugally", engine._run_batches)
+    assert frugal < need() or jax.default_backend() != "cpu"
+
+
+@pytest.mark.slow
 def test_a_pure_function_recomputes_blocks_where_its_plan_would_not_fit(monkeypatch):
     params, batch = deep_model(), abstract_batch(LONG)
     roomy = planned(partial(jx.gradsam), params, batch)
@@ -104,7 +120,7 @@ def test_a_pure_function_recomputes_blocks_where_its_plan_would_not_fit(monkeypa
 
 @pytest.mark.slow
 def test_the_explainer_recomputes_blocks_where_one_row_would_not_fit(monkeypatch):
-    texts, saving, run_batches = sentences(3), [], engine._run_batches
+    texts, saving, run_batches = sentences(3), [], engine._run_batches_frugally
     expected = jx.Explainer(model(), tokenizer()).explain(texts)
 
     def watched(params, *arguments, **settings):
@@ -112,7 +128,7 @@ def test_the_explainer_recomputes_blocks_where_one_row_would_not_fit(monkeypatch
         return run_batches(params, *arguments, **settings)
 
     watched.lower = run_batches.lower
-    monkeypatch.setattr(engine, "_run_batches", watched)
+    monkeypatch.setattr(engine, "_run_batches_frugally", watched)
     monkeypatch.setattr(engine, "usable_bytes", lambda: 1000)
     for ours, theirs in zip(jx.Explainer(model(), tokenizer()).explain(texts), expected, strict=True):
         assert error(ours.scores["gradsam"], theirs.scores["gradsam"]) < 1e-5

@@ -1,9 +1,11 @@
 """A decoder's keys and values along one path of tokens, so that what follows need not compute them again."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxplain.arrays import ceil_div
@@ -28,17 +30,29 @@ class Cache(NamedTuple):
         keys, values = ([jnp.zeros(shape, config.float_type) for _ in range(config.layers)] for _ in "kv")
         return cls(keys, values, jnp.zeros(capacity, jnp.int32))
 
-    def extended(self, depths: Int[Array, " n"], positions: Int[Array, " n"], blocks: list[Heads]) -> "Cache":
-        """With new tokens at these depths. One past the capacity is left out."""
+    @classmethod
+    def of(cls, blocks: list[Heads], positions: Int[Array, " n"], config: Config) -> Self:
+        """The entries of n new tokens."""
+        group = config.heads // (config.key_heads or config.heads)
+        return cls([own.keys[::group] for own in blocks], [own.values[::group] for own in blocks], positions)
 
-        def written(old: Array, new: Array) -> Array:
-            return old.at[:, depths].set(new[:: len(new) // len(old)], mode="drop")
+    @classmethod
+    def along(cls, entries: Sequence["Cache"], paths: Int[np.ndarray, "B C"]) -> Self:
+        """A stack of caches, each of which has the entries that its path numbers."""
+        keys, values = jax.tree.map(lambda *each: _along(each, paths), *(own[:2] for own in entries))
+        return cls(keys, values, jnp.concatenate([own.positions for own in entries])[paths])
 
-        return Cache(
-            [written(old, heads.keys) for old, heads in zip(self.keys, blocks, strict=True)],
-            [written(old, heads.values) for old, heads in zip(self.values, blocks, strict=True)],
-            self.positions.at[depths].set(positions, mode="drop"),
+    def extended(self, new: "Cache", depths: Int[Array, " n"]) -> "Cache":
+        """With the new entries at these depths. One past the capacity is left out."""
+        keys, values = jax.tree.map(
+            lambda old, own: old.at[:, depths].set(own, mode="drop"), self[:2], new[:2]
         )
+        return Cache(keys, values, self.positions.at[depths].set(new.positions, mode="drop"))
+
+
+@jax.jit
+def _along(parts: Sequence[Float[Array, "h n d"]], paths: Int[Array, "B C"]) -> Float[Array, "B h C d"]:
+    return jnp.concatenate(parts, 1)[:, paths].swapaxes(0, 1)
 
 
 class Ancestry(NamedTuple):
