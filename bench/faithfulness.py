@@ -96,7 +96,8 @@ def choosing(given):
     if not (mask.exists() or given.add):
         treebank = Path(given.data) / "ud_english_ewt/en_ewt-ud-dev.conllu.gz"
         jx.find_heads(study.explainer.params, study.explainer.tokenizer, treebank).save(mask)
-    methods = {name: name for name in [*all_methods(), "decompx:bias=none"] if name not in ("random", "at2")}
+    names = [name for name, own in all_methods().items() if not own.splits_similarity]
+    methods = {name: name for name in [*names, "decompx:bias=none"] if name not in ("random", "at2")}
     methods |= {"mask_lrp": f"mask_lrp:head_mask={mask}"}
     for name, cheaper in CHEAPER.items():
         del methods[name]

@@ -44,6 +44,8 @@ from .methods.input_gradients import gradient_x_input as gradient_x_input
 from .methods.input_gradients import integrated_gradients as integrated_gradients
 from .methods.input_gradients import simple_gradient as simple_gradient
 from .methods.input_gradients import smooth_grad as smooth_grad
+from .methods.interactions import bilrp as bilrp
+from .methods.interactions import integrated_jacobians as integrated_jacobians
 from .methods.iterative import iterative_removal as iterative_removal
 from .methods.perturbations import lime as lime
 from .methods.perturbations import occlusion as occlusion
@@ -73,6 +75,7 @@ from .metrics.probability import aopc as aopc
 from .metrics.probability import comprehensiveness as comprehensiveness
 from .metrics.probability import log_odds as log_odds
 from .metrics.probability import sufficiency as sufficiency
+from .metrics.registry import register_metric as register_metric
 from .metrics.sources import datamodeling_score as datamodeling_score
 from .metrics.sources import top_k_drop as top_k_drop
 from .metrics.word_lists import cross_dataset_correlation as cross_dataset_correlation
@@ -81,6 +84,7 @@ from .models.heads import LMHead as LMHead
 from .models.running import logits as logits
 from .models.running import word_embeddings as word_embeddings
 from .models.transformer import Transformer as Transformer
+from .models.wrapped import tap as tap
 from .passes.intermediates import intermediates as intermediates
 from .records import Example as Example
 from .records import Output as Output
@@ -93,8 +97,10 @@ from .scoring.registry import register_method as register_method
 from .tasks.classification import with_head as with_head
 from .tasks.target import at as at
 from .tasks.target import contrast as contrast
+from .tasks.wrapping import wrap_model as wrap_model
 from .text.batches import encode as encode
 from .training.finetuning import finetune as finetune
+from .training.freezing import freeze_mask as freeze_mask
 from .training.penalties import Penalty as Penalty
 from .training.penalties import avoid_tokens as avoid_tokens
 from .training.penalties import match_rationales as match_rationales
@@ -102,6 +108,7 @@ from .views.plots import plot_correlations as plot_correlations
 from .views.plots import plot_curves as plot_curves
 from .views.plots import plot_difference as plot_difference
 from .views.plots import plot_heads as plot_heads
+from .views.plots import plot_interactions as plot_interactions
 from .views.plots import plot_layers as plot_layers
 from .views.word_plots import plot_top_words as plot_top_words
 from .views.word_plots import plot_word_cloud as plot_word_cloud

@@ -10,12 +10,15 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxplain.atomic import check_writable
+from jaxplain.checkpoints.choosing_head import warn_if_untrained
 from jaxplain.checkpoints.loading import find_lm_head, load_model
 from jaxplain.checkpoints.tokenizer import check_feeds, default_length, load_tokenizer, special_ids_of
 from jaxplain.corpora.corpus import Corpus, gold_column, named_columns
 from jaxplain.corpora.generation import GenerationPipeline
 from jaxplain.corpora.parts import PartsPipeline
 from jaxplain.corpora.pipeline import Long, Pipeline
+from jaxplain.corpora.similarity import SimilarityPipeline
+from jaxplain.corpora.zero_shot import ZeroShotPipeline
 from jaxplain.devices.engine import Engine
 from jaxplain.errors import JaxplainError, check_choice, check_count, warn
 from jaxplain.evaluation.evaluator import Evaluator
@@ -32,6 +35,7 @@ from jaxplain.models.config import Precision
 from jaxplain.models.heads import LMHead
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer, weights_of
+from jaxplain.models.wrapped import Wrapped
 from jaxplain.places import as_place
 from jaxplain.records import Item
 from jaxplain.results import Explanation, Explanations, Report
@@ -94,8 +98,13 @@ class Explainer:
             raise JaxplainError(f"The model is in {config.dtype}. For {dtype}, pass it to load_model.")
         if max_length and max_length > config.max_length:
             raise JaxplainError(f"The model takes {config.max_length} tokens at a time. Lower max_length.")
+        if config.is_wrapped and (tokenizer is None or (dtype or config.dtype) != config.dtype):
+            raise JaxplainError(
+                "A wrapped model has its own precision and tokenizer. Call Explainer(params, tokenizer)."
+            )
         if tokenizer is None:
-            tokenizer = load_tokenizer(config.name, revision=revision or config.revision)
+            tokenizer = load_tokenizer(config.name, revision=revision or config.revision, task=config.task)
+        warn_if_untrained(model)
         self.tokenizer = tokenizer
         check_feeds(tokenizer, config)
         self.params = model.configured(
@@ -125,6 +134,7 @@ class Explainer:
         statements: Divisions | None = None,
         template: str | None = None,
         max_new_tokens: int | None = None,
+        candidates: Iterable[str] | None = None,
     ) -> Explanations:
         """One explanation a text, in order.
 
@@ -134,11 +144,14 @@ class Explainer:
 
         A model that writes reads a text and its pair through `template`. It explains the `responses`, or its own
         greedy ones of up to `max_new_tokens`, in `statements` that are divided as sources are, or by "token".
+
+        An NLI model chooses among `candidates`, each of which fills the {} of `template` to make a hypothesis.
         """
         given: dict[str, Any] = {"pairs": pairs, "target": target, "labels": labels, "label_map": label_map}
         given |= {"seed": seed, "checkpoint": checkpoint, "resume": resume, "sources": sources}
         given |= {"responses": responses, "statements": statements, "template": template}
-        return Explanations(self.iter_explain(texts, methods, **given, max_new_tokens=max_new_tokens))
+        given |= {"max_new_tokens": max_new_tokens, "candidates": candidates}
+        return Explanations(self.iter_explain(texts, methods, **given))
 
     def predict(
         self,
@@ -151,10 +164,14 @@ class Explainer:
         statements: Divisions | None = None,
         template: str | None = None,
         max_new_tokens: int | None = None,
+        candidates: Iterable[str] | None = None,
     ) -> Explanations:
         """The results of `explain` without the scores, at the cost of a forward pass."""
+        pipeline, template = self._choosing_among(candidates, template)
         columns = _prompting(pairs, sources, responses, statements, template, max_new_tokens)
-        return Explanations(self._explanations(Corpus(texts, target, self.params.config, **columns), {}))
+        return Explanations(
+            self._explanations(pipeline, Corpus(texts, target, pipeline.named_classes, **columns), {})
+        )
 
     def iter_explain(
         self,
@@ -173,31 +190,40 @@ class Explainer:
         statements: Divisions | None = None,
         template: str | None = None,
         max_new_tokens: int | None = None,
+        candidates: Iterable[str] | None = None,
     ) -> Iterator[Explanation]:
         """As `explain`, a chunk at a time, in memory that does not grow with the corpus."""
-        config, bound = self.params.config, self._bound(methods, seed)
+        pipeline, template = self._choosing_among(candidates, template)
+        config, bound = pipeline.named_classes, self._bound(methods, seed)
         columns = _prompting(pairs, sources, responses, statements, template, max_new_tokens)
         corpus = Corpus(texts, target, config, **columns, gold=gold_column(labels, label_map, config))
-        return self._explanations(corpus, bound, checkpoint, resume)
+        return self._explanations(pipeline, corpus, bound, checkpoint, resume)
+
+    def _choosing_among(self, candidates: Any, template: str | None) -> tuple[Pipeline, str | None]:
+        """The pipeline for a call, and the template if that has not taken it."""
+        if candidates is None:
+            return self._pipeline, template
+        return ZeroShotPipeline(self._pipeline, candidates, template), None
 
     def _explanations(
         self,
+        pipeline: Pipeline,
         corpus: Corpus,
         bound: dict[str, BoundMethod],
         checkpoint: str | Path | None = None,
         resume: bool = False,
     ) -> Iterator[Explanation]:
-        job = self._job(corpus, bound, self._pipeline.cpu_chunk, checkpoint, resume)
+        job = self._job(pipeline, corpus, bound, pipeline.cpu_chunk, checkpoint, resume)
 
         def work(items: list[Item], on_progress: Callable[[float], None]) -> list[Any]:
-            records = self._pipeline.explain(items, bound, corpus.traced, on_progress)
+            records = pipeline.explain(items, bound, corpus.traced, on_progress)
             return [explanation_to_json(record) for record in records] if job.serialises else records
 
         def explanations() -> Iterator[Explanation]:
             warned: set[str] = set()
             for result in job.run(corpus, work, "Explaining", corpus.size):
                 record = explanation_from_json(result) if job.serialises else result
-                cut = [self._pipeline.cut_warning] if record.truncated else []
+                cut = [pipeline.cut_warning] if record.truncated else []
                 for caution in record.notes + cut:
                     if caution not in warned:
                         warned.add(caution)
@@ -228,6 +254,7 @@ class Explainer:
         statements: Divisions | None = None,
         template: str | None = None,
         max_new_tokens: int | None = None,
+        candidates: Iterable[str] | None = None,
     ) -> Report:
         """Methods against metrics, with the `random` floor, intervals, and a test of each metric's leader.
 
@@ -236,7 +263,12 @@ class Explainer:
         text. `scores` brings attributions made elsewhere, as `{name: one array a text}`, one score a token.
         With `compare_to`, every other method also gets a paired test against that one.
         """
-        config = self.params.config
+        pipeline, template = self._choosing_among(candidates, template)
+        config = pipeline.named_classes
+        if candidates is not None and labels is not None:
+            raise JaxplainError(
+                "With candidates, metrics judge one hypothesis and take no gold labels. Leave them out."
+            )
         brought = named_columns(scores)
         bound = self._bound(methods, seed) if methods or methods is None or not brought else {}
         if bound.setdefault("random", self._bound("random", seed)["random"]).method.name != "random":
@@ -249,8 +281,8 @@ class Explainer:
             raise JaxplainError(f"{min(taken)!r} names both a method and given scores. Rename the scores.")
         if compare_to is not None:
             check_choice("method to compare to", compare_to, [*bound, *(scores or ())])
-        evaluator = Evaluator(self._pipeline, corpus, bound, metrics, seed)
-        job = self._job(corpus, evaluator.identity, min(64, self._pipeline.cpu_chunk), checkpoint, resume)
+        evaluator = Evaluator(pipeline, corpus, bound, metrics, seed)
+        job = self._job(pipeline, corpus, evaluator.identity, min(64, pipeline.cpu_chunk), checkpoint, resume)
         # An evaluation runs the engine many times for a chunk, so its bar moves only between chunks.
         observed = job.run(corpus, lambda items, _: evaluator.observe(items), "Evaluating", corpus.size)
         report, cautions = build_report(observed, evaluator, scores or (), compare_to)
@@ -263,8 +295,8 @@ class Explainer:
         }
         for name, given in (("sources", sources), ("statements", statements)):
             optional[name] = given if isinstance(given, str | None) else "spans"
-        run = {"model": config.name, "dtype": config.dtype, "max_length": self._pipeline.max_length}
-        run |= {"long": self._pipeline.long, "hosts": self._hosts.count}
+        run = {"model": config.name, "dtype": config.dtype, "max_length": pipeline.max_length}
+        run |= {"long": pipeline.long, "hosts": self._hosts.count, **pipeline.settings}
         report.run = run | {name: value for name, value in optional.items() if value is not None} | report.run
         for note in cautions:
             warn(note)
@@ -300,7 +332,7 @@ class Explainer:
         corpus = Corpus(
             texts, None, config, **_prompting(pairs, sources, responses, statements, template, max_new_tokens)
         )
-        job = self._job(corpus, "at2", self._pipeline.cpu_chunk, checkpoint, resume)
+        job = self._job(self._pipeline, corpus, "at2", self._pipeline.cpu_chunk, checkpoint, resume)
 
         def work(items: list[Item], _: Any) -> list[Any]:
             found = ablations(self._pipeline, items)
@@ -329,16 +361,25 @@ class Explainer:
         return {key: own.completed(seed, lambda: self._lm_head) for key, own in unfinished.items()}
 
     def _job(
-        self, corpus: Corpus, options: Any, cpu_chunk: int, checkpoint: str | Path | None, resume: bool
+        self,
+        pipeline: Pipeline,
+        corpus: Corpus,
+        options: Any,
+        cpu_chunk: int,
+        checkpoint: str | Path | None,
+        resume: bool,
     ) -> Job:
-        pipeline = self._pipeline
-
         def identity() -> dict[str, str]:
             config, encoder = self.params.config, pipeline.encoder
+            code = describe(self.params.apply) if isinstance(self.params, Wrapped) else ()
             return {
-                "model": digest([describe_config(config), encoder.fingerprint, *weights_of(self.params)]),
+                "model": digest(
+                    [describe_config(config), encoder.fingerprint, *weights_of(self.params), *code]
+                ),
                 "data": digest(map(chosen_fields, corpus.replayable())),
-                "options": digest(describe((options, corpus.function, self._max_length, pipeline.long))),
+                "options": digest(
+                    describe((options, corpus.function, self._max_length, pipeline.long, pipeline.settings))
+                ),
                 "tokenizer's settings": digest(
                     [*encoder.settings, pipeline.max_length, config.readout_skips]
                 ),
@@ -354,6 +395,8 @@ def _pipeline_for(engine: Engine, tokenizer: Tokenizer, max_length: int, long: L
     task = task_of(engine.model.config)
     if task.writes:
         return GenerationPipeline(engine, tokenizer, max_length, long)
+    if task.embeds:
+        return SimilarityPipeline(engine, tokenizer, max_length, long)
     return (PartsPipeline if task.has_parts else Pipeline)(engine, encoder_for(tokenizer), max_length, long)
 
 

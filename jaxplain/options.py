@@ -44,6 +44,11 @@ def parse_spec(spec: str) -> tuple[str, dict[str, str]]:
     return name.strip(), options
 
 
+def check_function_name(name: Any, what: str) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
+        raise JaxplainError(f"{name!r} cannot name a {what}. Use letters, digits, '_', '.' and '-'.")
+
+
 def from_text(text: str) -> Any:
     for number in (int, float):
         try:

@@ -103,6 +103,8 @@ class ExplanationRecord:
     sources: list[str] = field(default_factory=list)  # slices of `pair` if it has any text, else of `text`
     source_offsets: list[Span] = field(default_factory=list)
     source_scores: dict[str, Float[np.ndarray, "*layers sources"]] = field(default_factory=dict)
+    # Of a similarity, for the methods that make one: the text's words by those of its pair.
+    interactions: dict[str, Float[np.ndarray, "words pair_words"]] = field(default_factory=dict)
 
 
 def passages_of(record: ExplanationRecord) -> dict[int, str]:

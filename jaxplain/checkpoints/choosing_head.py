@@ -10,13 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from jaxplain.arrays import is_traced
 from jaxplain.checkpoints.config_file import USUAL_PROBLEM_TYPE
 from jaxplain.checkpoints.parts import head_parts
 from jaxplain.checkpoints.weights import Stored
-from jaxplain.errors import JaxplainError
+from jaxplain.errors import JaxplainError, warn
 from jaxplain.families.family import Json
 from jaxplain.families.table import FAMILIES
 from jaxplain.models.config import Config
+from jaxplain.models.heads import TaskHead
+from jaxplain.models.transformer import Transformer
 from jaxplain.tasks.labels import named_classes
 from jaxplain.tasks.task import Task, all_tasks
 
@@ -34,6 +37,8 @@ def with_fresh_task(
 ) -> Config:
     if task.is_pretraining:
         raise JaxplainError("A fresh head cannot be a language model's. Leave out num_labels and key.")
+    if task.embeds:
+        raise JaxplainError("A similarity model has no head to draw. Leave out num_labels and key.")
     if not (config.base_model or _is_fine_tuned(raw)):
         folder = Path(config.name).expanduser()
         config = replace(config, base_model=str(folder.resolve()) if folder.is_dir() else config.name)
@@ -58,15 +63,42 @@ def fresh_head(config: Config, tensors: Mapping[str, Stored], key: PRNGKeyArray)
     return fresh
 
 
-def stored_task(config: Config, raw: Json, tensors: Mapping[str, Any], wanted: str | None) -> type[Task]:
-    """The wanted task, or of those whose head is there the one that config.json speaks for."""
+def noting_fresh_head(config: Config, tensors: Mapping[str, Stored]) -> Config:
+    """A head with a bias needs no note, since that stays 0 until it is trained."""
+    output = head_parts(config, tied=True)["output"]
+    weights = tensors[next(iter(output.shapes()))].read()
+    return config if output.has_bias else replace(config, fresh_weight=float(weights[0, 0]))
+
+
+def warn_if_untrained(model: Transformer) -> None:
+    """Also of a head that `transformers` drew, and that was saved as it was."""
+    if not isinstance(head := model.head, TaskHead) or is_traced(head.output.kernel.get_value()):
+        return
+    if head.output.bias is None:
+        kernel, drawn = head.output.kernel.get_value(), model.config.fresh_weight
+        is_untrained = drawn is not None and np.asarray(kernel)[0, 0] == np.asarray(drawn, kernel.dtype)
+    else:
+        is_untrained = not np.asarray(head.output.bias.get_value()).any()
+    if is_untrained:
+        warn(
+            f"The head of {model.config.name} was never trained, so its predictions and their explanations are "
+            "random. Fine-tune it first, or choose a fine-tuned checkpoint."
+        )
+
+
+def stored_task(
+    config: Config, raw: Json, tensors: Mapping[str, Any], wanted: str | None, is_embedder: bool
+) -> type[Task]:
+    """The wanted task, or of those whose head is there the one that the checkpoint speaks for."""
     architecture = str((raw.get("architectures") or [""])[0])
     stored = [
         task
         for task in all_tasks().values()
         if task.is_stored(FAMILIES[config.family], architecture, tensors)
     ]
-    is_known = any(architecture.endswith(task.architecture) for task in all_tasks().values())
+    is_known = any(
+        architecture.endswith(task.architecture) for task in all_tasks().values() if not task.embeds
+    )
     if not is_known and architecture.endswith(("ForMultipleChoice", "DoubleHeadsModel")):
         raise JaxplainError(
             f"{config.name} is a {architecture}, which fits none of jaxplain's tasks. Choose another model."
@@ -75,19 +107,36 @@ def stored_task(config: Config, raw: Json, tensors: Mapping[str, Any], wanted: s
         stored = [task for task in stored if issubclass(task, all_tasks()[wanted])]
     elif _is_fine_tuned(raw):
         stored = [task for task in stored if not task.is_pretraining]
+    # An embedding model may keep the head of its pre-training, which no longer fits it.
+    embeds = (
+        all_tasks()[wanted].embeds if wanted else is_embedder and all(own.is_pretraining for own in stored)
+    )
+    if embeds:
+        return next(task for task in all_tasks().values() if task.embeds)
     if not stored:
-        remedy = (
-            "Name the pre-trained checkpoint that it was fine-tuned from."
-            if wanted and all_tasks()[wanted].is_pretraining
-            else "Choose a fine-tuned checkpoint, or add a fresh head with load_model(..., num_labels=N, key=KEY)."
-        )
-        raise JaxplainError(f"{config.name} has no {(wanted or 'task').replace('_', '-')} head. {remedy}")
+        raise _no_head(config, architecture, wanted, is_embedder)
 
     def claim(task: type[Task]) -> tuple[bool, ...]:
         is_declared = task.problem_type == (raw.get("problem_type") or USUAL_PROBLEM_TYPE)
         return not task.is_pretraining, architecture.endswith(task.architecture), is_declared
 
     return max(stored, key=claim)
+
+
+def _no_head(config: Config, architecture: str, wanted: str | None, is_embedder: bool) -> JaxplainError:
+    kind = "an embedding model" if is_embedder else f"a {architecture or 'bare model'}"
+    if wanted and all_tasks()[wanted].is_pretraining:
+        remedy = "Name the pre-trained checkpoint that it was fine-tuned from."
+    elif wanted or _is_fine_tuned({"architectures": [architecture]}):
+        remedy = "Choose a checkpoint that was fine-tuned for this, or train one with finetune."
+    else:
+        remedy = (
+            "To compare texts by their mean embeddings, pass --task similarity (task in Python). To classify, "
+            "choose a fine-tuned checkpoint, or train one with finetune."
+        )
+    return JaxplainError(
+        f"{config.name} is {kind}, and has no {(wanted or 'task').replace('_', '-')} head. {remedy}"
+    )
 
 
 def with_stored_labels(

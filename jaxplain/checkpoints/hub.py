@@ -12,6 +12,7 @@ from jaxplain.places import local_path
 
 ADAPTER_FILE = "adapter_config.json"
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+MODULES_FILE = "modules.json"  # of sentence-transformers
 SENTENCEPIECE_FILES = ("sentencepiece.bpe.model", "spm.model", "tokenizer.model")
 # Settings come before the vocabulary, so that a download cut short cannot pass for a whole tokenizer.
 _SMALL_FILES = (
@@ -52,6 +53,14 @@ def locate(name: str | Path, revision: str | None = None, weights: bool = False)
     return snapshot.folder
 
 
+def fetch(name: str | Path, revision: str | None, file: str) -> Path:
+    """Where a further file of the checkpoint lies, if it has that file."""
+    if (folder := locate(name, revision)) != local_path(name):
+        with _clear_errors(str(name), revision):
+            _snapshot(name, revision).fetch(file)
+    return folder / file
+
+
 def commit_of(name: str | Path, folder: Path) -> str | None:
     """Of a checkpoint that `locate` found on the Hub."""
     return None if folder == local_path(name) else folder.name
@@ -85,13 +94,13 @@ class _Snapshot:
         self.folder = Path(first).parent  # named by its commit
         for file in _SMALL_FILES:
             if not (file in SENTENCEPIECE_FILES and (self.folder / "tokenizer.json").exists()):
-                self._fetch(file)
+                self.fetch(file)
 
     def fetch_weights(self) -> None:
-        found = next((file for file in WEIGHT_FILES if self._fetch(file)), None)
-        whole = found and all(self._fetch(shard.name) for shard in shards_of(self.folder / found))
+        found = next((file for file in WEIGHT_FILES if self.fetch(file)), None)
+        whole = found and all(self.fetch(shard.name) for shard in shards_of(self.folder / found))
         if (self.folder / ADAPTER_FILE).exists():
-            whole = any(self._fetch(file) for file in ADAPTER_WEIGHTS)
+            whole = any(self.fetch(file) for file in ADAPTER_WEIGHTS)
         if not whole and (error := self._unreachable):
             _snapshot.cache_clear()  # so that the next call asks again
             raise error
@@ -108,7 +117,7 @@ class _Snapshot:
             self._unreachable = error
         return not self._unreachable
 
-    def _fetch(self, file: str) -> bool:
+    def fetch(self, file: str) -> bool:
         """Whether the file is now in the folder. Once the Hub has not answered, only the cache counts."""
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 

@@ -12,10 +12,17 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxplain.checkpoints.adapters import Adapter
-from jaxplain.checkpoints.choosing_head import fresh_head, stored_task, with_fresh_task, with_stored_labels
+from jaxplain.checkpoints.choosing_head import (
+    fresh_head,
+    noting_fresh_head,
+    stored_task,
+    with_fresh_task,
+    with_stored_labels,
+)
 from jaxplain.checkpoints.config_file import read_config, stop_ids
 from jaxplain.checkpoints.hub import locate
 from jaxplain.checkpoints.parts import Part, block_parts, body_parts, head_parts
+from jaxplain.checkpoints.sentence_transformers import Modules, dense_parts
 from jaxplain.checkpoints.tokenizer import tokenizer_folder
 from jaxplain.checkpoints.vocabulary import describe_vocabulary
 from jaxplain.checkpoints.weights import Stored, stored_tensors
@@ -27,6 +34,7 @@ from jaxplain.models.attention.mask import Reach
 from jaxplain.models.block import Block
 from jaxplain.models.config import Config, Precision
 from jaxplain.models.heads import LMHead, TaskHead
+from jaxplain.models.similarity import SimilarityHead
 from jaxplain.models.transformer import Transformer
 from jaxplain.tasks.task import all_tasks
 
@@ -85,10 +93,15 @@ def load_model(
     if is_fresh := num_labels is not None or key is not None:
         config = with_fresh_task(config, raw, all_tasks()[task or config.task], num_labels, label_names)
         tensors |= fresh_head(config, tensors, jax.random.key(0) if key is None else key)
+        config = noting_fresh_head(config, tensors)
     else:
-        config = with_stored_labels(
-            config, raw, tensors, stored_task(config, raw, tensors, task), label_names
-        )
+        modules = Modules(name_or_folder, revision)
+        kind = stored_task(config, raw, tensors, task, modules.pools)
+        if kind.embeds:
+            config, tensors = replace(config, embedder=modules.embedder()), tensors | modules.dense_tensors()
+        config = with_stored_labels(config, raw, tensors, kind, label_names)
+        if len(config.labels) == 1 and kind.has_probabilities and not config.reads_every_token:
+            config = replace(config, reports_logit=modules.reports_logit(raw))
     if config.layout.reads_last and not config.reads_every_token:
         # A fresh head gets the id that saving will write, so that it reads the same token afterwards.
         pad = raw.get("pad_token_id")
@@ -103,7 +116,7 @@ def load_model(
         words = tensors.setdefault(f"{family.prefix}{family.body['words']}.weight", tensors[decoder])
         # transformers leaves two different matrices untied.
         tied = not predicts_words or np.array_equal(words.read(), tensors[decoder].read())
-    groups = [body_parts(config), head_parts(config, tied)]
+    groups = [body_parts(config), dense_parts(config) if config.embedder else head_parts(config, tied)]
     groups += [block_parts(config, layer) for layer in range(config.layers)]
     _check_tensors(config, tensors, [part for group in groups for part in group.values()])
     return _built(config, groups, tensors, weight_dtype or config.float_type, shard)
@@ -136,15 +149,16 @@ def assembled(
 ) -> Transformer:
     body["words"].factor = config.word_scale
     reaches = [Reach(config.layout.causal, window) for window in config.windows or [None] * config.layers]
-    activation = FAMILIES[config.family].language_model_activation(config)
-    return Transformer(
-        config,
-        **body,
-        blocks=[Block(reach, **parts) for reach, parts in zip(reaches, blocks, strict=True)],
-        head=LMHead(config, activation, **head)
-        if all_tasks()[config.task].is_pretraining
-        else TaskHead(**head),
-    )
+    built = [Block(reach, **parts) for reach, parts in zip(reaches, blocks, strict=True)]
+    return Transformer(config, **body, blocks=built, head=_head(config, head))
+
+
+def _head(config: Config, parts: dict[str, Any]) -> TaskHead | LMHead | SimilarityHead:
+    if config.embedder:
+        return SimilarityHead(list(parts.values()))
+    if all_tasks()[config.task].is_pretraining:
+        return LMHead(config, FAMILIES[config.family].language_model_activation(config), **parts)
+    return TaskHead(**parts)
 
 
 def load_lm_head(base: str | Path, dtype: Precision = "float32", *, revision: str | None = None) -> LMHead:

@@ -14,9 +14,12 @@ from jaxplain.atomic import replacing
 from jaxplain.checkpoints.config_file import BASE_MODEL_KEY, GENERATION_FILE, USUAL_PROBLEM_TYPE
 from jaxplain.checkpoints.hub import ADAPTER_FILE
 from jaxplain.checkpoints.parts import block_parts, body_parts, head_parts
+from jaxplain.checkpoints.sentence_transformers import save_modules
 from jaxplain.errors import JaxplainError
 from jaxplain.families.table import FAMILIES
 from jaxplain.models.heads import CustomHead, LMHead
+from jaxplain.models.running import check_loaded
+from jaxplain.models.similarity import SimilarityHead
 from jaxplain.models.transformer import Transformer
 from jaxplain.places import as_place, cannot_write, writing_to
 from jaxplain.tasks.task import all_tasks
@@ -24,6 +27,7 @@ from jaxplain.tasks.task import all_tasks
 
 def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -> None:
     """Write config.json and model.safetensors, and the tokenizer's files if one is given."""
+    check_loaded(params, "save_model")
     if isinstance(params.head, CustomHead):
         raise JaxplainError("The Hugging Face layout has no place for a custom head. Save it with Orbax.")
     config, folder = params.config, as_place(folder)
@@ -52,6 +56,9 @@ def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -
             save_file(tensors, scratch, metadata={"format": "pt"})
     except SafetensorError as error:
         raise cannot_write(folder, error) from error
+    with writing_to(folder):
+        if isinstance(params.head, SimilarityHead):
+            save_modules(params.head, config, folder)
     if config.stop_ids:
         with replacing(folder / GENERATION_FILE) as scratch:
             scratch.write_text(json.dumps({"eos_token_id": config.stop_ids}) + "\n")
@@ -85,6 +92,8 @@ def _checkpoint_config(params: Transformer) -> dict[str, Any]:
     # transformers refuses one logit as a single-label problem, which is also what no word on it means.
     if task.problem_type and (len(config.labels) > 1 or task.problem_type != USUAL_PROBLEM_TYPE):
         raw["problem_type"] = task.problem_type
+    if config.reports_logit:
+        raw["sentence_transformers"] = {"activation_fn": "torch.nn.modules.linear.Identity"}
     if config.base_model:
         raw[BASE_MODEL_KEY] = config.base_model
     # This id moves a readout at the last token, so there it must be the one that the model used.

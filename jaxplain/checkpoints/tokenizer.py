@@ -1,14 +1,18 @@
 """Loading a checkpoint's tokenizer."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from jaxplain.checkpoints.adapters import Adapter
 from jaxplain.checkpoints.config_file import read_config
 from jaxplain.checkpoints.hub import SENTENCEPIECE_FILES, corrupt, locate, read_json
-from jaxplain.errors import JaxplainError
+from jaxplain.checkpoints.sentence_transformers import Modules
+from jaxplain.errors import JaxplainError, check_choice
+from jaxplain.families.family import spelled
 from jaxplain.families.table import FAMILIES
-from jaxplain.models.config import Config
+from jaxplain.models.config import SPECIAL_ROLES, Config
+from jaxplain.tasks.task import all_tasks
 from jaxplain.text.encoding import Tokenizer, without_offsets
 
 _VOCABULARIES = [
@@ -34,9 +38,17 @@ def tokenizer_folder(name: str | Path, revision: str | None) -> Path:
     return locate(*adapter.base) if adapter and not _has_vocabulary(folder) else folder
 
 
-def load_tokenizer(name_or_folder: str | Path, *, revision: str | None = None) -> Tokenizer:
-    """The checkpoint's `transformers` tokenizer, with a `model_max_length` within the model's limit."""
+def load_tokenizer(
+    name_or_folder: str | Path, *, revision: str | None = None, task: str | None = None
+) -> Tokenizer:
+    """The checkpoint's `transformers` tokenizer, with a `model_max_length` within the model's limit.
+
+    With `task="similarity"`, `encode` keeps the two texts of a pair apart, as such a model needs.
+    """
     config, raw = read_config(name_or_folder, revision)
+    check_choice("task", task or config.task, all_tasks())
+    if all_tasks()[task or config.task].embeds:
+        config = replace(config, embedder=Modules(name_or_folder, revision).embedder())
     folder = tokenizer_folder(name_or_folder, revision)
     # Without this check, transformers would make a tokenizer that reads every word as unknown.
     if not _has_vocabulary(folder):
@@ -64,6 +76,8 @@ def load_tokenizer(name_or_folder: str | Path, *, revision: str | None = None) -
         logger.removeFilter(_not_about_pytorch)
     tokenizer.model_max_length = default_length(tokenizer, config)
     tokenizer._model_limit = config.max_length
+    if config.embedder:
+        tokenizer._embedder = config.embedder
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     return tokenizer
@@ -80,7 +94,7 @@ def _why_not(folder: Path, class_name: str | None, error: Exception) -> Jaxplain
 
 def default_length(tokenizer: Tokenizer, config: Config) -> int:
     """Where `transformers` cuts a text, unless the model cannot take that much."""
-    own = tokenizer.model_max_length
+    own = (config.embedder and config.embedder.max_length) or tokenizer.model_max_length
     return (
         int(min(own, config.max_length)) if isinstance(own, int | float) and own >= 1 else config.max_length
     )
@@ -88,7 +102,8 @@ def default_length(tokenizer: Tokenizer, config: Config) -> int:
 
 def check_feeds(tokenizer: Tokenizer, config: Config) -> None:
     if (
-        FAMILIES[config.family].embeds_token_types_as_words
+        not config.is_wrapped
+        and FAMILIES[config.family].embeds_token_types_as_words
         and "token_type_ids" in tokenizer.model_input_names
     ):
         raise JaxplainError(
@@ -99,7 +114,8 @@ def check_feeds(tokenizer: Tokenizer, config: Config) -> None:
 
 def special_ids_of(tokenizer: Tokenizer, config: Config) -> tuple[tuple[str, int], ...]:
     """The model's own, and the tokenizer's for any role that it lacks."""
-    roles = FAMILIES[config.family].special_tokens
+    own_names = spelled(**dict.fromkeys(SPECIAL_ROLES, ""))
+    roles = own_names if config.is_wrapped else FAMILIES[config.family].special_tokens
     ids = {role: getattr(tokenizer, f"{name}_token_id", None) for role, (name, _) in roles.items()}
     known = {role: index for role, index in ids.items() if index is not None} | dict(config.special_ids)
     return tuple(sorted(known.items()))

@@ -81,7 +81,7 @@ def _asked(given: WithMethods) -> dict[str, Any]:
     if given.against is not None and given.target is None:
         raise JaxplainError("--against needs something to hold it against. Give --target too.")
     target: Any = given.target if given.against is None else contrast(given.target or "", given.against)
-    return {"methods": given.methods or None, "target": target}
+    return {"methods": given.methods or None, "target": target, "candidates": given.candidates or None}
 
 
 def _read(given: WithExplainer, config: Config, wants_label: bool = False) -> Any:
@@ -121,21 +121,22 @@ def _typed_examples(given: Explain, texts: list[str]) -> list[Example]:
         raise JaxplainError(f"--{min(unused).replace('_', '-')} is for --input. Leave it out.")
     if given.pair and given.pair_file:
         raise JaxplainError("Both --pair and --pair-file give the second text. Keep one.")
-    responses: Sequence[str | None] = given.response or [None] * len(texts)
-    if len(responses) != len(texts):
-        raise JaxplainError(f"There are {len(texts)} texts and {len(responses)} responses. Give one each.")
     pairs: Sequence[str | None] = (
         given.pair or [read_text(own, given.encoding) for own in given.pair_file or ()] or [None]
     )
-    if len(pairs) not in (1, len(texts)):
+    count = len(pairs) if len(texts) == 1 else len(texts)
+    responses: Sequence[str | None] = given.response or [None] * count
+    if len(responses) != count:
+        raise JaxplainError(f"There are {count} texts and {len(responses)} responses. Give one each.")
+    if len(pairs) not in (1, count):
         raise JaxplainError(
             f"There are {len(texts)} texts and {len(pairs)} pairs. Give one each, or one for all."
         )
     if len(texts) == 1 and Path(texts[0]).suffix and os.path.isfile(texts[0]):  # noqa: PTH113
         warn(f"{texts[0]} is explained as a text. To read that file, put --input before it.")
     return [
-        Example(text=text, pair=pairs[row % len(pairs)], response=responses[row])
-        for row, text in enumerate(texts)
+        Example(text=texts[row % len(texts)], pair=pairs[row % len(pairs)], response=responses[row])
+        for row in range(count)
     ]
 
 
@@ -152,6 +153,7 @@ def explain_texts(given: Explain) -> None:
     typed = _typed_examples(given, given.texts) if given.texts else None
     with _started(given, check_explanations_path) as (explainer, arguments, output, shows):
         config, given = explainer.params.config, replace(given, quiet=given.quiet or not shows)
+        config = replace(config, labels=tuple(given.candidates or config.labels))
         examples = typed or _read(given, config)
         texts, gold = _texts(given, examples), _gold(given, examples, config, needed=given.target == "gold")
         results, count = explainer.iter_explain(**texts, **gold, **asked, **arguments), len(texts["texts"])

@@ -84,7 +84,10 @@ class WithExplainer(LongRun):
         Literal["token", "word", "sentence", "paragraph"] | None,
         _writing("The parts of a response that are explained.", show_default="sentence"),
     ] = None
-    template: Annotated[str | None, _writing("The user's turn, with {text} and {pair} in it.")] = None
+    template: Annotated[
+        str | None,
+        option("A user's turn, with {text} and {pair} in it; or with --candidate a hypothesis, with {}."),
+    ] = None
     max_new_tokens: Annotated[int | None, _writing("In a generated response.", min=1, show_default="256")] = (
         None
     )
@@ -128,6 +131,9 @@ class WithMethods(WithExplainer):
             "A class by name or number, gold or all; or words of a response.", show_default="the prediction"
         ),
     ] = None
+    candidates: Annotated[
+        list[str] | None, option("A label for an NLI model to choose from; repeats.", "--candidate")
+    ] = None
     against: Annotated[str | None, option("Explain why --target and not this class or word.")] = None
 
 
@@ -144,7 +150,8 @@ class Explain(WithMethods):
     source: Annotated[str | None, option(_INPUT, "--input", "-i")] = None
     output: Annotated[str | None, option("A .jsonl, .parquet, .csv or .html file.", "--output", "-o")] = None
     pair: Annotated[
-        list[str] | None, option("A second text or a context: one for each text, or one for all.")
+        list[str] | None,
+        option("A second text or a context: one for each text, one for all, or many for one text."),
     ] = None
     pair_file: Annotated[
         list[str] | None, option("As --pair, from a text file, or - for standard input.")
@@ -179,6 +186,9 @@ class Finetune(LongRun):
     warmup: Annotated[float, option("The share of steps over which the rate rises.")] = 0.1
     weight_decay: Annotated[float, option("Of AdamW.")] = 0.01
     max_gradient_norm: Annotated[float, option("Larger gradients are scaled down.")] = 1.0
+    freeze: Annotated[int | None, option("Keep the embeddings and this many blocks as they are.", min=0)] = (
+        None
+    )
     avoid: Annotated[list[str] | None, option("Keep attribution off this word's tokens; repeats.")] = None
     match_rationales: Annotated[
         bool, option("Keep attribution on the input's rationales.", "--match-rationales")

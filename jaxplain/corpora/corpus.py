@@ -15,7 +15,7 @@ from jaxplain.tasks.labels import class_names, map_labels
 from jaxplain.tasks.target import ALL, At, Contrast
 from jaxplain.tasks.target_function import LogitFunction
 from jaxplain.tasks.task import task_of
-from jaxplain.text.items import checked_texts, is_chat
+from jaxplain.text.items import checked_texts, is_chat, one_with_many
 from jaxplain.text.prompts import read_template
 from jaxplain.text.spans import read_spans
 
@@ -75,6 +75,7 @@ class Corpus:
                 f"texts is a {type(texts).__name__}. Give a string, or one column of strings."
             )
         self._task = task_of(config)
+        texts, columns["pair"] = one_with_many(texts, columns.get("pair"))
         self._check_generation(columns)
         self._shared = {
             name: columns.pop(name)

@@ -10,6 +10,7 @@ from jaxplain.corpora.recording import record_outputs, record_scores, record_tok
 from jaxplain.corpora.windows import through_windows
 from jaxplain.devices.engine import Engine
 from jaxplain.errors import JaxplainError
+from jaxplain.models.config import Config
 from jaxplain.passes.logit_cache import LogitCache
 from jaxplain.records import ExplanationRecord, Item, Output
 from jaxplain.scoring.binding import BoundMethod
@@ -36,6 +37,16 @@ class Pipeline:
     def __init__(self, engine: Engine, encoder: TextEncoder, max_length: int, long: Long) -> None:
         self.engine, self.encoder, self.max_length, self.long = engine, encoder, max_length, long
         self.config, self.task = engine.model.config, task_of(engine.model.config)
+
+    @property
+    def named_classes(self) -> Config:
+        """The configuration by which targets and gold labels are read."""
+        return self.config
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What else shapes its results, for reports and saved runs."""
+        return {}
 
     @property
     def cut_warning(self) -> str:
@@ -123,7 +134,7 @@ class Pipeline:
         return list(records.values())
 
     def _blank(self, item: Item, skipped: str | None) -> ExplanationRecord:
-        gold = None if item.gold is None else class_names(self.config)[item.gold]
+        gold = None if item.gold is None else class_names(self.named_classes)[item.gold]
         return ExplanationRecord(
             row=item.row, model=self.config.name, text=item.text, pair=item.pair, gold=gold, skipped=skipped
         )
@@ -147,11 +158,20 @@ class Pipeline:
             prediction = Prediction(logits, entry(scored.prediction, number))
             self.task.record(record, text, prediction, None if function or apart else explained[number])
             if apart:
-                labels = zip(self.config.labels, self.task.probabilities(logits).tolist(), strict=True)
+                labels = zip(self.config.labels, self.task.reported(logits).tolist(), strict=True)
                 outputs = [Output(text=name, label=name, probability=own) for name, own in labels]
                 record_outputs(record, text, outputs, scores)
             else:
-                record_scores(record, text, scores)
+                self._record_scores(record, text, scores, methods)
+
+    def _record_scores(
+        self,
+        record: ExplanationRecord,
+        text: Encoded,
+        scores: dict[str, np.ndarray],
+        methods: Mapping[str, BoundMethod],
+    ) -> None:
+        record_scores(record, text, scores)
 
     def _checked_scores(
         self, record: ExplanationRecord, text: Encoded, scored: Scored, number: int

@@ -26,10 +26,10 @@ def record_tokens(record: ExplanationRecord, text: Encoded, encoder: TextEncoder
     record.sources = [passages[source_sequence(record.pair)][start:end] for start, end in text.source_spans]
 
 
-def _totals(scores: Float[np.ndarray, "... T"], owners: Int[np.ndarray, " T"], count: int) -> np.ndarray:
-    totals = np.zeros((*scores.shape[:-1], count + 1), scores.dtype)  # the last is for tokens with no owner
-    np.add.at(totals.T, owners, scores.T)
-    return totals[..., :count]
+def totals(scores: Float[np.ndarray, "... T"], owners: Int[np.ndarray, " T"], count: int) -> np.ndarray:
+    sums = np.zeros((*scores.shape[:-1], count + 1), scores.dtype)  # the last is for tokens with no owner
+    np.add.at(sums.T, owners, scores.T)
+    return sums[..., :count]
 
 
 def record_scores(
@@ -37,9 +37,9 @@ def record_scores(
 ) -> None:
     for key, own in scores.items():
         holder.scores[key] = own
-        holder.word_scores[key] = _totals(own, text.tokens["word_ids"], len(text.word_spans))
+        holder.word_scores[key] = totals(own, text.tokens["word_ids"], len(text.word_spans))
         if "source_ids" in text.tokens:
-            holder.source_scores[key] = _totals(own, text.tokens["source_ids"], len(text.source_spans))
+            holder.source_scores[key] = totals(own, text.tokens["source_ids"], len(text.source_spans))
 
 
 def record_outputs(

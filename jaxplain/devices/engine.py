@@ -157,7 +157,8 @@ class Engine:
         few = are_few(sum(lengths), self.batch_tokens, self.copies)
         numbers: list[int] = []
         parts = []
-        for bucket in packed(lengths, narrowest_row()) if work.packs else one_a_row(lengths):
+        packs = work.packs and not self.model.config.is_wrapped
+        for bucket in packed(lengths, narrowest_row()) if packs else one_a_row(lengths):
             for placement, results in self._run_bucket(work, bucket, few):
                 numbers += placement.numbers.tolist()
                 parts.append(results)

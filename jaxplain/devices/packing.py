@@ -1,7 +1,7 @@
 """Fitting texts into rows of a few fixed widths."""
 
 from bisect import bisect_left, insort
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,18 @@ def one_a_row(lengths: Sequence[int]) -> list[Bucket]:
         width = padded_width(tokens)
         buckets.setdefault(width, Bucket(width, 1, [])).rows.append([text])
     return list(buckets.values())
+
+
+def padded_groups(
+    lengths: Sequence[int], tokens: int
+) -> Iterator[tuple[list[int], Int[np.ndarray, " B"], int]]:
+    """For a user's function: the texts of each padded batch, the same filled up with repeats, and its width."""
+    for bucket in one_a_row(lengths):
+        size = max(1, tokens // bucket.width)
+        for first in range(0, len(bucket.rows), size):
+            members = [text for (text,) in bucket.rows[first : first + size]]
+            # Repeats round a batch up to a power of two, which bounds its shapes.
+            yield members, np.resize(members, min(size, 1 << (len(members) - 1).bit_length())), bucket.width
 
 
 def packed(lengths: Sequence[int], narrowest: int) -> list[Bucket]:

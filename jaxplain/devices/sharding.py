@@ -34,5 +34,6 @@ def placed(mesh: Mesh | None, part: str, array: np.ndarray) -> jax.Array:
 
 def mesh_of(model: Transformer) -> Mesh | None:
     """That over which `load_model` has spread the weights."""
-    mesh = getattr(getattr(jax.tree.leaves(model)[0], "sharding", None), "mesh", None)
+    first = next(iter(jax.tree.leaves(model)), None)
+    mesh = getattr(getattr(first, "sharding", None), "mesh", None)
     return mesh if mesh and mesh.axis_names == ("weights",) else None

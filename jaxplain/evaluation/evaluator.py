@@ -48,6 +48,10 @@ class Evaluator:
             raise JaxplainError("Metrics need a class as the target, not a function. Give a class.")
         if corpus.explains_all:
             raise JaxplainError("Metrics judge one class of each text. Give that class as the target.")
+        if any(own.makes_matrix for own in methods.values()):
+            raise JaxplainError(
+                "Metrics judge one score a token, and not a matrix. Leave out the option matrix."
+            )
         self.metrics = read_metrics(specs, self._config)
         for key, metric in self.metrics.items():
             self._check(key, metric, corpus)
@@ -63,6 +67,8 @@ class Evaluator:
 
     def _check(self, key: str, metric: BoundMetric, corpus: Corpus) -> None:
         explained = metric.explained_as.target
+        if metric.compares_classes and self._pipeline.named_classes != self._config:
+            raise JaxplainError(f"{key} compares classes, and each candidate has its own pass. Try aopc.")
         if metric.gold_column and not corpus.has(metric.gold_column):
             raise JaxplainError(f"{key} needs {_REMEDIES[metric.gold_column]}.")
         if explained != "target" and corpus.describe_target() not in (None, "gold"):
@@ -136,7 +142,9 @@ class Evaluator:
         ]
         classes = np.array([own.classes.flat[0] for own in outputs])
         at_tokens = [None if own.positions is None else own for own in outputs]
-        return ExplainedTexts(items, texts, classes, at_tokens, scores, scores_for), scored
+        return ExplainedTexts(
+            self._pipeline.engine.model, items, texts, classes, at_tokens, scores, scores_for
+        ), scored
 
     def _layers(self, key: str, scores: np.ndarray) -> dict[str, np.ndarray]:
         """Scores for each layer are judged layer by layer, as `name[0]`, `name[1]`, ..."""

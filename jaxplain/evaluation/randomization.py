@@ -12,7 +12,7 @@ from jaxplain.checkpoints.choosing_head import INITIAL_DEVIATION
 from jaxplain.errors import check_count
 from jaxplain.limits import LARGEST_SEED
 from jaxplain.models.batch import Batch, read_batch
-from jaxplain.models.running import check_model
+from jaxplain.models.running import check_loaded
 from jaxplain.models.transformer import EMBEDDING_PARTS, Transformer, weights_of
 from jaxplain.passes.run import resolved
 from jaxplain.scoring.binding import MethodSpecs
@@ -50,7 +50,7 @@ def randomization_check(
     scores. One that stays high shows that the method ignores those weights. Texts whose scores are all equal are
     left out. With `cascading=False` each stage is redrawn alone.
     """
-    check_model(params)
+    check_loaded(params, "randomization_check")
     check_count("seed", seed, -LARGEST_SEED, LARGEST_SEED)
     config, rows, task = params.config, read_batch(batch, params.config), task_of(params.config)
     candidates = np.asarray(rows.candidates)

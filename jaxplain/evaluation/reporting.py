@@ -117,11 +117,17 @@ def _described(bound: BoundMethod) -> str:
     return f"{bound.method.name}:{written}" if written else bound.method.name
 
 
+def _as_json(option: Any) -> Any:
+    if isinstance(option, np.generic):
+        return option.item()
+    return option if isinstance(option, str | int | float | None) else repr(option)[:80]
+
+
 def _protocol(metric: BoundMetric) -> dict[str, Any]:
     description = metric.description()
     if (orders := metric.random_orders) > 1:
         description += f" The random floor averages {orders} orders, every other one the reverse of the last."
-    options = {name: own.item() if hasattr(own, "item") else own for name, own in metric.options.items()}
+    options = {name: _as_json(own) for name, own in metric.options.items()}
     protocol = {"description": description, "higher_is_better": metric.higher_is_better, "options": options}
     if curve := metric.curve():
         protocol |= {"x_label": curve.x_label, "y_label": curve.y_label}

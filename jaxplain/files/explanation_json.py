@@ -15,7 +15,7 @@ from jaxplain.records import ExplanationRecord, Output, passages_of
 FORMAT = 2
 FIELDS = [field.name for field in fields(ExplanationRecord)]
 # These are written only where they hold something, so that a classifier's files stay as in version 1.
-_OPTIONAL = ("messages", "response", "outputs", "sources", "source_offsets", "source_scores")
+_OPTIONAL = ("messages", "response", "outputs", "sources", "source_offsets", "source_scores", "interactions")
 SCORE_FIELDS = ("scores", "word_scores", "source_scores")
 
 
@@ -74,6 +74,7 @@ def _restore_types(record: ExplanationRecord) -> None:
             )
         if holder.probability is not None:
             holder.probability = float(holder.probability)
+    record.interactions = {name: np.array(own, float) for name, own in record.interactions.items()}
     if record.answer_offsets is not None:
         record.answer_offsets = _span(record.answer_offsets)
     if not isinstance(record.target, int | None):
@@ -110,6 +111,9 @@ def _check_lengths(record: ExplanationRecord) -> None:
                     raise ValueError(f"the scores of {method!r} do not match its {count} {unit}")
             if count and getattr(holder, field).keys() != record.scores.keys():
                 raise ValueError(f"its token scores and {unit[:-1]} scores name different methods")
+    for method, matrix in record.interactions.items():
+        if matrix.shape != (record.word_sequence_ids.count(0), record.word_sequence_ids.count(1)):
+            raise ValueError(f"the interactions of {method!r} do not match its words")
     sequences = passages_of(record)
     if any(sequence not in (-1, *sequences) for sequence in record.sequence_ids) or any(
         sequence not in sequences for sequence in record.word_sequence_ids

@@ -59,6 +59,7 @@ def _schema(arrow: ModuleType) -> Any:
         "sources": many(text),
         "source_offsets": many(many(whole)),
         "source_scores": scores,
+        "interactions": many(arrow.struct({"method": text, "values": many(many(real))})),
     }
     return arrow.schema(columns)
 
@@ -79,6 +80,9 @@ def _to_row(record: ExplanationRecord) -> dict[str, Any]:
     row["completeness_error"] = [
         {"method": method, "value": float(value)} for method, value in record.completeness_error.items()
     ]
+    row["interactions"] = [
+        {"method": key, "values": own.tolist()} for key, own in record.interactions.items()
+    ]
     return row
 
 
@@ -92,6 +96,7 @@ def _from_row(row: dict[str, Any], where: str) -> ExplanationRecord:
                     own["method"]: _unflatten(own["values"], own["layers"]) for own in holder[name]
                 }
         row["completeness_error"] = {entry["method"]: entry["value"] for entry in row["completeness_error"]}
+        row["interactions"] = {entry["method"]: entry["values"] for entry in row.get("interactions", ())}
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
         raise damaged(where, f"a column is missing or changed: {error}") from error
     return explanation_from_json(row | {"format": FORMAT}, where)

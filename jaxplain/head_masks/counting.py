@@ -14,7 +14,7 @@ from jaxplain.errors import JaxplainError, warn
 from jaxplain.head_masks.mask import HeadMask
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.forward import Forward
+from jaxplain.passes.tapped import forward_pass
 from jaxplain.passes.variants import QUERIES_AT_ONCE, map_over
 from jaxplain.records import Parse
 from jaxplain.rule_sets.gradient import GradientRules
@@ -25,7 +25,7 @@ RELATIONS = ("nsubj", "obj", "amod", "advmod")
 
 def _strongest_keys(model: Transformer, row: Row, *_: Any) -> tuple[ByToken, Bool[Array, " S"]]:
     """For each query, the offset of the key that it attends to most; and whether each text's states are finite."""
-    forward = Forward(model, row, GradientRules(model.config))
+    forward = forward_pass(model, row, GradientRules(model.config))
     blocks = [forward.attention(layer, row.readout) for layer in range(model.config.layers)]
 
     def of_query(query: Int[Array, ""]) -> Int[Array, "L H"]:

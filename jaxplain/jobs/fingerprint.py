@@ -12,6 +12,7 @@ import numpy as np
 from flax import nnx
 
 from jaxplain.metrics.metric import BoundMetric
+from jaxplain.metrics.registered import RegisteredMetric
 from jaxplain.models.config import Config
 from jaxplain.models.transformer import weights_of
 from jaxplain.options import keyword_options
@@ -23,6 +24,7 @@ from jaxplain.tasks.target_function import LogitFunction
 # `readout_skips` counts with the tokenizer's settings.
 _UNDESCRIBED = {"layout", "reads_every_token", "readout_skips"}
 _UNDESCRIBED |= {"name", "revision", "base_model", "checkpoint_config", "save_memory"}
+_UNDESCRIBED |= {"reports_logit", "fresh_weight"}
 
 
 def digest(values: Iterable[Any]) -> str:
@@ -75,6 +77,8 @@ def describe(value: Any) -> Iterator[Any]:
     if isinstance(value, BoundMethod):
         code = value.method.formula if isinstance(value.method, BatchMethod) else None
         value = [value.method.name, code, sorted(value.options.items())]
+    elif isinstance(value, RegisteredMetric):
+        value = [value.name, value.function, value.given]
     elif isinstance(value, BoundMetric):
         value = [value.name, without_defaults(value.options, keyword_options(type(value)))]
     elif isinstance(value, partial):

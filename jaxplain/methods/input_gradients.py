@@ -32,7 +32,7 @@ _along_a_path = partial(method, signed=True, class_specific=True)
 
 def _gradient(run: Run, wrt: Input, objective: Scalar = "logit") -> Float[Array, "T D"]:
     gradients = run.gradients(objective=objective)
-    return gradients.words if wrt == "word_embedding" else gradients.hidden[0]
+    return gradients.words if wrt == "word_embedding" else gradients.embedding_output
 
 
 def _size(gradient: Float[Array, "T D"], run: Run, wrt: Input, reduce: Reduce) -> Scores:

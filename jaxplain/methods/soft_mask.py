@@ -36,8 +36,8 @@ def mask_gradient(
     scalar: Scalar = "logit" if callable(run.target) else objective
 
     def output(weights: Float[Array, " T"]) -> Float[Array, ""]:
-        masked = run.on(row._replace(key_weights=jnp.where(removable, weights, 1)))
-        return masked.output_at(run.input("word_embedding"), "word_embedding", scalar, run.rules).sum()
+        masked = row._replace(key_weights=jnp.where(removable, weights, 1))
+        return run.output_on(masked, scalar, run.rules).sum()
 
     def gradient_at(m: float | Array) -> Scores:
         return jax.grad(output)(jnp.zeros_like(row.positions, dtype) + m)

@@ -14,6 +14,7 @@ from jaxplain.arrays import Array, namespace
 from jaxplain.errors import JaxplainError
 from jaxplain.metrics.presets import ExplainedAs
 from jaxplain.models.config import Config
+from jaxplain.models.transformer import Transformer
 from jaxplain.options import keyword_options
 from jaxplain.passes.logit_cache import alone
 from jaxplain.passes.logit_requests import LogitRequests, RemovalContext, with_finiteness
@@ -53,6 +54,7 @@ class Curve(NamedTuple):
 class ExplainedTexts(NamedTuple):
     """A chunk of an evaluation."""
 
+    model: Transformer
     items: Sequence[Item]
     texts: Sequence[Encoded]
     classes: Int[np.ndarray, " texts"]  # that were explained, of a classifier

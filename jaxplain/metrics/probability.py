@@ -43,6 +43,8 @@ class _Stepwise(BoundMetric):
         super().__post_init__()
         if self.preset and self.unit != "token":
             raise JaxplainError("The presets remove tokens. Leave out the preset or the unit.")
+        if self.preset and self.config.embedder:
+            raise self._unfit("with a preset is for classifiers")
         preset = PRESETS[self.preset]
         self._default(removal=preset.removal or self.usual_removal, min_length=preset.min_length)
 

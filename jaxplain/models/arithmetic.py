@@ -61,6 +61,10 @@ def _standardised_change(epsilon: float, centres: bool, inputs: Any, changes: An
     return y, centred(change, centres) - y * (y * change).mean(-1, keepdims=True)
 
 
+def weighted_sums(x: Float[Array, "T D"], weights: Float[Array, "S T"]) -> Float[Array, "S D"]:
+    return jnp.matmul(weights, x, precision="highest")
+
+
 def rotated(x: Float[Array, "H T d"], cosines: Float[Array, "T d/2"], sines: Float[Array, "T d/2"]) -> Array:
     first, second = jnp.split(x, 2, -1)
     return jnp.concatenate([first * cosines - second * sines, second * cosines + first * sines], -1)

@@ -23,6 +23,8 @@ _TOKEN_FIELDS = (
     "word_ids",
     "sequence_ids",
     "source_ids",
+    "side_ids",
+    "pooling_mask",
 )
 
 
@@ -44,6 +46,7 @@ def token_shape(batch: Batch) -> tuple[int, ...]:
 def read_batch(batch: Batch, config: Config) -> Row:
     """One row a text, stacked as [B, ...]. A bad value is refused, or if it is traced gives NaN."""
     shape, fields = token_shape(batch), _token_fields(batch)
+    _check_sides(fields, config)
     sound = _check_values(fields, config)[:, None]
     arrays = {
         name: jnp.asarray(own, bool if name.endswith("mask") else jnp.int32) for name, own in fields.items()
@@ -88,6 +91,18 @@ def _token_fields(batch: Batch) -> dict[str, Shaped[Array, "B T"]]:
     return {name: value.reshape(-1, shape[-1]) for name, value in fields.items()}
 
 
+def _check_sides(fields: Mapping[str, Any], config: Config) -> None:
+    if config.embedder and "side_ids" not in fields:
+        raise JaxplainError(
+            f"{config.name} embeds two texts apart, and the batch has no 'side_ids'. Make it with "
+            "encode(load_tokenizer(NAME, task='similarity'), texts, pairs)."
+        )
+    if "side_ids" in fields and not config.embedder:
+        raise JaxplainError(
+            f"The batch holds texts to be embedded apart, which {config.name} does not do. Load its own tokenizer."
+        )
+
+
 def _special_tokens(ids: Int[Array, "B T"], config: Config) -> dict[str, Bool[Array, "B T"]]:
     """The mask that the ids imply, where the model knows the tokens that frame a text."""
     known = dict(config.special_ids)
@@ -126,6 +141,10 @@ def _check_values(fields: dict[str, Any], config: Config) -> Bool[Array, " B"]:
             check_mask(name)
     real, limit = fields["attention_mask"].astype(bool), config.max_length
     lengths, stretches = real.sum(-1), real[:, 0] + (real[:, 1:] & ~real[:, :-1]).sum(-1)
+    if "side_ids" in fields:
+        check_ids("side_ids", 2)
+        second = (real & (fields["side_ids"] == 1)).sum(-1)
+        lengths = namespace(second).maximum(lengths - second, second)
     refuse(lengths == 0, lambda text: f"Text {text} of the batch has no tokens. Leave it out.")
     refuse(
         lengths > limit,

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from jaxplain.embedder import Embedder
 from jaxplain.errors import JaxplainError
 
 Precision = Literal["float32", "bfloat16", "float64"]
@@ -41,6 +42,7 @@ class Config:
     """A model's sizes and settings. It is hashable, and a change to it compiles anew."""
 
     family: str
+    is_wrapped: bool = False  # a user's own function, which takes one text a row, with no gap in it
     layout: Layout = Layout()
     vocabulary_size: int
     width: int
@@ -75,6 +77,9 @@ class Config:
     task: str = "classification"  # `task_of` gives its object
     reads_every_token: bool = False  # the head gives logits for each token, not for each text
     labels: tuple[str, ...] = ()
+    embedder: Embedder | None = None  # of a similarity model
+    reports_logit: bool = False  # a reranker that declares no activation for its score
+    fresh_weight: float | None = None  # the first that was drawn for a new head, which training moves
     dtype: Precision = "float32"
     save_memory: bool = False  # a backward pass computes each block again
     tile: int | None = None  # the side of attention's tiles, in place of the device's; for tests
@@ -121,6 +126,6 @@ class Config:
         if role not in ids:
             raise JaxplainError(
                 f"The {role} token's id is unknown for {self.name}. Put the tokenizer's files beside the "
-                f"model, or pass load_model(..., special_ids={{'{role}': ID}})."
+                f"model, or pass special_ids={{'{role}': ID}} to {'wrap_model' if self.is_wrapped else 'load_model'}."
             )
         return ids[role]

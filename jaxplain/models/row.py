@@ -11,6 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 from jaxplain.arrays import entry
 from jaxplain.errors import JaxplainError
 
+# Of a text on the host, all that its logits or its windows depend on.
+MODEL_INPUTS = ("input_ids", "token_type_ids", "key_mask", "sequence_ids", "side_ids", "pooling_mask")
+
 
 def text_totals(values: Shaped[Array, " T"], membership: Bool[Array, "S T"]) -> Shaped[Array, " T"]:
     """At each token, the sum of `values` over its own text; 0 on padding."""
@@ -41,6 +44,8 @@ class Row(NamedTuple):
     sequence_ids: Int[Array, " T"] | None = None
     source_ids: Int[Array, " T"] | None = None
     key_weights: Float[Array, " T"] | None = None  # a soft mask: each multiplies the attention to its token
+    side_ids: Int[Array, " T"] | None = None  # 0 or 1, in a pair whose two texts are embedded apart
+    pooling_mask: Bool[Array, " T"] | None = None  # False on a prompt that an embedding leaves out
 
     def require(self, name: str) -> Shaped[Array, " T"]:
         if name == "source_ids" and self.source_ids is None:
@@ -116,6 +121,15 @@ class Row(NamedTuple):
         readable = self.membership & (self.input_ids != skipped_id)
         last = jnp.where(readable, jnp.arange(self.width), -1).max(-1)
         return self._replace(readout=jnp.maximum(last, self.starts).astype(jnp.int32))
+
+    def apart(self) -> "Row":
+        """With the two sides of pair s as the texts 2s and 2s + 1; or without sides, the row itself."""
+        if self.side_ids is None:
+            return self
+        segments = jnp.where(self.real, 2 * self.segments + self.side_ids, -1)
+        row = self._replace(segments=segments, readout=jnp.repeat(self.readout, 2), side_ids=None)
+        positions = jnp.where(row.real, row.positions - row.per_token(row.positions[row.starts]), 0)
+        return row._replace(positions=positions, readout=row.starts.astype(jnp.int32))
 
     def pooling_weights(self, dtype: DTypeLike) -> Float[Array, "S T"]:
         """Equal over a text's visible tokens, as in `transformers`; or with none, all on its readout."""

@@ -60,6 +60,10 @@ class Rules:
     def gate(self, gate: Float[Array, "n I"], x: Float[Array, "n I"]) -> Float[Array, "n I"]:
         return gate * x
 
+    def match(self, a: Float[Array, "n E"], b: Float[Array, "n E"]) -> Float[Array, "n E"]:
+        """A product in which neither factor is the gate: that of two texts' embeddings."""
+        return self.gate(a, b)
+
     def mix(self, function: Callable[..., Array], x: Array, *constants: Array) -> Array:
         """A linear map of x that has no weights, such as a rotation or a mean."""
         return function(x, *constants)

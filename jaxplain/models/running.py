@@ -15,7 +15,17 @@ PADDING_LOGIT = -1e9  # finite, and never the largest
 
 def check_model(params: object) -> None:
     if not isinstance(params, Transformer):
-        raise JaxplainError(f"params is a {type(params).__name__}. Pass a model from jaxplain.load_model.")
+        raise JaxplainError(
+            f"params is a {type(params).__name__}. Pass a model from jaxplain.load_model or jaxplain.wrap_model."
+        )
+
+
+def check_loaded(params: Transformer, purpose: str) -> None:
+    check_model(params)
+    if params.config.is_wrapped:
+        raise JaxplainError(
+            f"{purpose} needs a model's layers, which wrap_model hides. Use one from load_model."
+        )
 
 
 def logits(

@@ -9,7 +9,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxplain.models.recomputing import recomputed
 
-Kind = Literal["hidden", "values", "heads", "attended", "context", "column_sums", "preactivation"]
+Kind = Literal[
+    "hidden", "values", "heads", "attended", "context", "column_sums", "preactivation", "embeddings"
+]
 Site = tuple[Kind, int]
 Value = TypeVar("Value")
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxplain.models.arithmetic import weighted_sums
 from jaxplain.models.attention.grid import Grid
 from jaxplain.models.attention.mask import Mask, Reach
 from jaxplain.models.attention.offsets import reachable
@@ -18,6 +19,7 @@ from jaxplain.models.heads import CustomHead, LMHead, TaskHead
 from jaxplain.models.layers import Linear, Norm, Table
 from jaxplain.models.row import Row
 from jaxplain.models.rules import Rules
+from jaxplain.models.similarity import SimilarityHead
 from jaxplain.models.taps import Taps
 
 # The modules below the blocks, in the order in which saved runs list them.
@@ -42,7 +44,7 @@ class Transformer(nnx.Module):
         offset_norm: Norm | None = None,
         norm: Norm,
         blocks: list[Block],
-        head: TaskHead | CustomHead | LMHead,
+        head: TaskHead | CustomHead | LMHead | SimilarityHead,
     ) -> None:
         self.config = config
         self.words = words
@@ -68,7 +70,7 @@ class Transformer(nnx.Module):
 
     def embed(self, words: Float[Array, "T D"], row: Row, rules: Rules) -> Float[Array, "T D"]:
         """The input of the first block."""
-        x = words
+        x, row = words, row.apart()
         if self.positions is not None:
             x = x + self.positions(row.positions + self.config.position_offset)
         if self.token_types is not None:
@@ -89,18 +91,19 @@ class Transformer(nnx.Module):
         return Places(mask, buckets, offset_states=states)
 
     def from_hidden(
-        self, x: Float[Array, "T D"], row: Row, rules: Rules, taps: Taps, prune: bool = True
+        self, x: Float[Array, "T D"], row: Row, rules: Rules, taps: Taps, prune: bool = True, first: int = 0
     ) -> Float[Array, "T_or_S C"]:
         """Logits for each text, or for each token; or for a language model the states that `word_logits` reads.
 
         A classifier reads one token a text, so with `prune` the last block attends only from those.
+        x is the input of the block `first`.
         """
-        config = self.config
+        config, row = self.config, row.apart()
         prune = prune and config.reads_one_token
         reaches = dict.fromkeys(block.attention.reach for block in self.blocks)
         places = {reach: self._places(row, reach)._replace(key_weights=row.key_weights) for reach in reaches}
         x = taps.dropout(x, config.hidden_dropout)
-        for layer, block in enumerate(self.blocks):
+        for layer, block in list(enumerate(self.blocks))[first:]:
             with jax.named_scope(f"block{layer}"):
                 only = row.readout if prune and layer == config.layers - 1 else None
                 rules = replace(rules, layer=layer, membership=row.membership)
@@ -111,8 +114,10 @@ class Transformer(nnx.Module):
         x = taps("hidden", config.layers, rules.norm(self.norm, x) if config.layout.pre_norm else x)
         if isinstance(self.head, LMHead):
             return x
+        if isinstance(self.head, SimilarityHead):
+            return self.head(x, row, rules, taps)
         if config.pools:
-            x = rules.mix(_weighted_sums, x, row.pooling_weights(x.dtype))
+            x = rules.mix(weighted_sums, x, row.pooling_weights(x.dtype))
         elif config.reads_one_token and not prune:
             x = x[row.readout]
         return self.head(rules.readout(x), rules, taps)
@@ -134,10 +139,6 @@ class Transformer(nnx.Module):
 
     def __call__(self, row: Row, taps: Taps | None = None) -> Float[Array, "T_or_S C"]:
         return self.all_logits(self.from_row(row, taps))
-
-
-def _weighted_sums(x: Float[Array, "T D"], weights: Float[Array, "S T"]) -> Float[Array, "S D"]:
-    return jnp.matmul(weights, x, precision="highest")
 
 
 def weights_of(tree: Any) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxplain.devices.engine import Engine, Work
-from jaxplain.models.row import Row
+from jaxplain.models.row import MODEL_INPUTS, Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.logit_requests import Request
 from jaxplain.passes.outputs import by_shape
@@ -17,8 +17,6 @@ from jaxplain.passes.run import log_probabilities
 from jaxplain.tasks.target import NO_TERM, Outputs
 from jaxplain.tasks.task import task_of
 from jaxplain.text.encoding import Tokens, take
-
-_INPUTS = ("input_ids", "token_type_ids", "key_mask", "sequence_ids")
 
 
 def changed_texts(model: Transformer, request: Request) -> Iterator[tuple[Tokens, Outputs]]:
@@ -35,7 +33,9 @@ def changed_texts(model: Transformer, request: Request) -> Iterator[tuple[Tokens
             changed = without(model, row, removed, removal) if removed.any() else row
             kept = np.asarray(changed.real)
             text = {
-                name: own.astype(np.int32) for name in _INPUTS if (own := getattr(changed, name)) is not None
+                name: own.astype(np.int32)
+                for name in MODEL_INPUTS
+                if (own := getattr(changed, name)) is not None
             }
             if (
                 writes

@@ -23,6 +23,10 @@ class Tensors(NamedTuple):
     values: list[Float[Array, "H T d"]]  # L
     attention: Sequence[ToAttention] = ()  # of a backward pass; read through `Forward.attention`
 
+    @property
+    def embedding_output(self) -> Float[Array, "T D"]:
+        return self.hidden[0]
+
 
 Gradients = Tensors
 

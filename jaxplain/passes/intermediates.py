@@ -13,8 +13,9 @@ from jaxplain.models.batch import Batch, is_single, read_batch
 from jaxplain.models.row import Row
 from jaxplain.models.running import check_model, of_only_text
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.forward import Forward, Gradients, Tensors
+from jaxplain.passes.forward import Gradients, Tensors
 from jaxplain.passes.run import Run, summed_over_outputs
+from jaxplain.passes.tapped import forward_pass
 from jaxplain.rule_sets.gradient import GradientRules
 from jaxplain.tasks.target import Target, TargetLike, is_in_range, split
 from jaxplain.tasks.task import task_of
@@ -66,7 +67,7 @@ def _of_row(model: Transformer, row: Row, target: Target, gradients: bool) -> In
         return jnp.where(row.real, attention, 0), jnp.where(row.real[:, None], jnp.stack(tensors.hidden), 0)
 
     config = model.config
-    forward = Forward(model, row, GradientRules(config), prune=False)
+    forward = forward_pass(model, row, GradientRules(config), prune=False)
     values = (of_only_text(model, row, model.all_logits(forward.logits)), *stacked(forward.tensors))
     if not gradients:
         return Intermediates(*values)

@@ -10,9 +10,10 @@ from jaxtyping import Array, Bool, Float
 
 from jaxplain.devices.engine import Engine, Work
 from jaxplain.models.config import Config
-from jaxplain.models.row import Row
+from jaxplain.models.row import MODEL_INPUTS, Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.changed_outputs import changed_texts, output_log_probabilities
+from jaxplain.passes.embeddings import similarities
 from jaxplain.passes.logit_requests import LogitRequests, Request
 from jaxplain.passes.removal import Removal, without
 from jaxplain.tasks.target import Outputs
@@ -20,7 +21,6 @@ from jaxplain.text.encoding import Tokens, length, take
 from jaxplain.text.windows import mean_by_text, pieces, windows_of
 
 T = TypeVar("T")
-_INPUTS = ("input_ids", "token_type_ids", "key_mask", "sequence_ids")
 _MOST_WAITING = 1 << 20  # tokens held before they are run, which bounds the host's memory
 
 
@@ -72,7 +72,7 @@ class LogitCache:
         keys = []
         if removed.any():  # an intact text needs no pad or mask id, which a model may lack
             row = without(self._engine.model, row, removed, removal)
-        names = [name for name in _INPUTS if getattr(row, name) is not None]
+        names = [name for name in MODEL_INPUTS if getattr(row, name) is not None]
         tables = np.empty((len(removed), len(names), row.width), np.int32)
         for column, name in enumerate(names):
             tables[:, column] = getattr(row, name)
@@ -111,12 +111,16 @@ class LogitCache:
 
 
 def text_logits(engine: Engine, texts: Sequence[Tokens], max_length: int) -> Float[np.ndarray, "texts C"]:
+    config = engine.model.config
+    if config.embedder:
+        return similarities(engine, texts)
     if any(length(text) > max_length for text in texts):
         windows = [windows_of(text, max_length) for text in texts]
         return mean_by_text(text_logits(engine, pieces(texts, windows), max_length), windows)
     # A table of offsets is cut to the row's width, within which a text with gaps would not stay.
-    if not (engine.model.config.offset_buckets or np.concatenate([text["key_mask"] for text in texts]).all()):
-        texts = [_visible(text, engine.model.config) for text in texts]
+    takes_gaps = not (config.offset_buckets or config.is_wrapped)
+    if takes_gaps and not np.concatenate([text["key_mask"] for text in texts]).all():
+        texts = [_visible(text, config) for text in texts]
     return engine.run(Work(_logits_step, texts))
 
 

@@ -18,6 +18,7 @@ from jaxplain.models.transformer import Transformer
 from jaxplain.passes.attention_maps import AttentionMaps
 from jaxplain.passes.forward import Forward, Gradients, Tensors
 from jaxplain.passes.removal import overwritten
+from jaxplain.passes.tapped import forward_pass
 from jaxplain.rule_sets.gradient import GradientRules
 from jaxplain.tasks.target import Outputs, split
 from jaxplain.tasks.target_function import LogitFunction
@@ -54,7 +55,7 @@ class Run:
     def forward(self, rules: GradientRules | None = None) -> Forward:
         rules = rules or self.rules
         if rules not in self.forwards:
-            self.forwards[rules] = Forward(self.model, self.row, rules)
+            self.forwards[rules] = forward_pass(self.model, self.row, rules)
         return self.forwards[rules]
 
     @property
@@ -133,9 +134,12 @@ class Run:
             self.model.from_hidden(hidden, self.row, rules, taps or Taps()), objective, rules
         )
 
-    def output_on(self, row: Row, objective: Scalar = "logit") -> Float[Array, " S"]:
+    def output_on(
+        self, row: Row, objective: Scalar = "logit", rules: Rules | None = None
+    ) -> Float[Array, " S"]:
         """y for a changed row."""
-        return self.on(row).output_at(self.model.word_embeddings(row), "word_embedding", objective)
+        rules = rules or Rules(self.config)
+        return self.on(row).explained(self.model.from_row(row, rules=rules), objective, rules)
 
     def gradient_at(
         self, x: Float[Array, "T D"], wrt: Input, objective: Scalar = "logit", rules: Rules | None = None

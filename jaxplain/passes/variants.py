@@ -25,6 +25,19 @@ def map_over(function: Callable[[Int[Array, ""]], Any], count: int, at_once: int
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)
 
 
+def map_below(
+    function: Callable[[Int[Array, ""]], Array], needed: Int[Array, ""], count: int, at_once: int
+) -> Array:
+    """As `map_over`, but chunks that begin at `needed` or later are not run, and give zeros."""
+
+    def chunk(indices: Int[Array, " size"]) -> Array:
+        return jax.lax.cond(indices[0] < needed, each, lambda _: jnp.zeros(shape.shape, shape.dtype), indices)
+
+    each, chunks = jax.jit(jax.vmap(function)), _chunks(count, at_once)
+    shape = each.eval_shape(chunks[0])
+    return jax.lax.collapse(jax.lax.map(jax.checkpoint(chunk), chunks), 0, 2)[:count]
+
+
 def map_onto(function: Callable[[Int[Array, ""]], Array], old: Array, at_once: int) -> Array:
     """As `map_over`, written over a copy of `old`.
 

@@ -70,6 +70,9 @@ class ConservativeRules(_SecantRules):
     def gate(self, gate: Array, x: Array) -> Array:
         return _scaled_back(gate, 0) * x
 
+    def match(self, a: Array, b: Array) -> Array:
+        return _scaled_back(a * b, 1 / 2)
+
 
 @dataclass(frozen=True, kw_only=True)
 class RescaleRules(GradientRules):

@@ -15,7 +15,7 @@ from jaxplain.checkpoints.loading import load_lm_head
 from jaxplain.errors import JaxplainError, check_choice, check_count
 from jaxplain.head_masks.mask import head_mask_array
 from jaxplain.head_masks.weights import head_weights_array
-from jaxplain.limits import LARGEST_SEED
+from jaxplain.limits import LARGEST_COUNT, LARGEST_SEED
 from jaxplain.models.config import Config
 from jaxplain.models.heads import LMHead
 from jaxplain.options import checked, from_text, keyed, parse_spec
@@ -55,9 +55,15 @@ class BoundMethod:
         return own and (self.base is None or self.base.packs)
 
     @property
+    def makes_matrix(self) -> bool:
+        return self.method.splits_similarity and self.options.get("matrix", False)
+
+    @property
     def variants(self) -> int:
         """How many changed copies of a row it can run side by side."""
         method, options = self.innermost.method, self.innermost.options
+        if self.innermost.makes_matrix:
+            return LARGEST_COUNT  # one for each token
         name = isinstance(method, PassMethod) and method.variants_option
         return options.get(name, method.options[name].default) if name else 1
 

@@ -17,8 +17,9 @@ from jaxplain.models.batch import Batch, token_shape
 from jaxplain.models.heads import CustomHead
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
-from jaxplain.passes.forward import Forward
+from jaxplain.models.wrapped import MissingTap
 from jaxplain.passes.run import Run, over_outputs, summed_over_outputs
+from jaxplain.passes.tapped import forward_pass
 from jaxplain.rule_sets.gradient import GradientRules
 from jaxplain.scoring.binding import BoundMethod
 from jaxplain.scoring.diagnostics import Diagnosed
@@ -51,7 +52,7 @@ def explain_row(
     exact = next((own for bound in methods if (own := bound.precision(config)) != config), config)
     # This must cover the backward rules too, which are traced after the forward pass.
     with jax.default_matmul_precision("highest"):
-        forward = Forward(model, row, GradientRules(exact))
+        forward = forward_pass(model, row, GradientRules(exact))
         prediction, target = task.resolve(model, forward.logits, row, target, decodes)
 
         def of_output(numbers: list[int], output: Any) -> dict[int, Diagnosed]:
@@ -110,6 +111,15 @@ def apply(bound: BoundMethod, run: Run) -> Diagnosed:
         raise JaxplainError(f"{method.name} needs a class as its target, not a function. Give a class index.")
     if method.needs_head_rules and isinstance(run.model.head, CustomHead):
         raise JaxplainError(f"{method.name} has no rules for a custom head. Choose a gradient method.")
+    if run.config.is_wrapped and (method.needs_head_rules or method.known_choices):
+        raise JaxplainError(
+            f"{method.name} needs a rule for each of a model's layers, which no tap can give. "
+            "Choose a gradient, attention or perturbation method."
+        )
+    if method.splits_similarity and not run.task.embeds:
+        raise JaxplainError(
+            f"{method.name} is for similarity models, unlike {run.config.name}. Choose another method."
+        )
     if run.task.has_parts and not method.explains_parts:
         raise JaxplainError(
             f"{method.name} is not defined for the task {run.task.name}. Choose another method."
@@ -119,7 +129,12 @@ def apply(bound: BoundMethod, run: Run) -> Diagnosed:
             raise JaxplainError(
                 f"{method.name} is not defined for a model with {choice}. Choose another method."
             )
-    result = method.formula(run, **{name: own for name, own in bound.options.items() if name != "explain"})
+    try:
+        result = method.formula(
+            run, **{name: own for name, own in bound.options.items() if name != "explain"}
+        )
+    except MissingTap as error:
+        raise MissingTap(f"{method.name}: {error}") from None
     result = result if isinstance(result, Diagnosed) else Diagnosed(result)
     return jax.tree.map(lambda x: x.astype(run.config.float_type), result)
 

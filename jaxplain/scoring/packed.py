@@ -9,7 +9,7 @@ from jaxtyping import PyTree
 
 from jaxplain.arrays import entry
 from jaxplain.devices.engine import ByToken, Engine, Work
-from jaxplain.devices.packing import one_a_row
+from jaxplain.devices.packing import padded_groups
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.logit_cache import LogitCache, alone
@@ -63,16 +63,11 @@ class PackedTexts:
         (outputs, function), config = split(target), self.model.config
         lengths = [length(text) for text in self.tokens]
         scores: dict[int, np.ndarray] = {}
-        for bucket in one_a_row(lengths):
-            size = max(1, self.engine.batch_tokens // bucket.width)
-            for first in range(0, len(bucket.rows), size):
-                members = [text for (text,) in bucket.rows[first : first + size]]
-                # Repeats round a batch up to a power of two, which bounds its shapes.
-                filled = np.resize(members, min(size, 1 << (len(members) - 1).bit_length()))
-                batch = stack([self.tokens[text] for text in filled], bucket.width, config.special_id("pad"))
-                own = function or task_of(config).index(entry(outputs, filled))
-                rows = np.asarray(call_padded(bound, self.model, batch, own))
-                scores |= {text: row[..., : lengths[text]] for text, row in zip(members, rows, strict=False)}
+        for members, filled, width in padded_groups(lengths, self.engine.batch_tokens):
+            batch = stack([self.tokens[text] for text in filled], width, config.special_id("pad"))
+            own = function or task_of(config).index(entry(outputs, filled))
+            rows = np.asarray(call_padded(bound, self.model, batch, own))
+            scores |= {text: row[..., : lengths[text]] for text, row in zip(members, rows, strict=False)}
         return [scores[text] for text in sorted(scores)]
 
     def on_host(self, purpose: str, target: Target) -> tuple[LogitCache, list[RemovalContext]]:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxplain.arrays import check_untraced, unstacked
+from jaxplain.checkpoints.choosing_head import warn_if_untrained
 from jaxplain.devices.batching import variants_at_once
 from jaxplain.devices.engine import Engine
 from jaxplain.devices.memory import devices_for, planned_bytes, usable_bytes
@@ -99,6 +100,7 @@ def _scores_within_memory(model: Transformer, rows: Row, target: Target, methods
 def batch_scores(
     params: Transformer, batch: Batch, target: TargetLike, methods: Mapping[str, BoundMethod]
 ) -> dict[str, Array]:
+    warn_if_untrained(params)
     texts = _PaddedBatch(params, batch, target)
     scored = score(texts, methods, task_of(params.config).read_target(target, texts.rows, batch))
     scores = {key: jnp.asarray(result.scores) for key, result in scored.results.items()}

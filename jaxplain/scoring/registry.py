@@ -1,14 +1,13 @@
 """The three kinds of method, and the table of all methods."""
 
 import inspect
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 from importlib import import_module
 from typing import Any, Literal, final
 
 from jaxplain.errors import JaxplainError
-from jaxplain.options import keyword_options
+from jaxplain.options import check_function_name, keyword_options
 
 _EXPLAIN = inspect.Parameter(
     "explain", inspect.Parameter.KEYWORD_ONLY, default="both", annotation=Literal["start", "end", "both"]
@@ -29,6 +28,7 @@ _MODULES = (
     "soft_mask",
     "deletions",
     "at2",
+    "interactions",
 )
 
 
@@ -46,6 +46,7 @@ class Method:
     caveat: str | None = None  # what to say wherever it is ranked
     on_host: bool = False  # so it has no gradient
     explains_parts: bool = True  # such as entities, blanks and statements
+    splits_similarity: bool = False  # over pairs of tokens, and so takes no other task
     gives_way: bool = False  # to a user's method of its name, which an earlier release left free
 
     @property
@@ -102,8 +103,7 @@ def register_method(name: str, fn: Callable[..., Any]) -> None:
 
     It gets padded [B, T] batches and returns [B, T] scores. Registering a name again replaces it.
     """
-    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name):
-        raise JaxplainError(f"{name!r} cannot name a method. Use letters, digits, '_', '.' and '-'.")
+    check_function_name(name, "method")
     if name in all_methods() and not METHODS[name].gives_way:
         raise JaxplainError(f"{name} is a built-in method. Choose another name.")
     if not callable(fn):

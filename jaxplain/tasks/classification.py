@@ -14,7 +14,7 @@ from jaxplain.errors import JaxplainError
 from jaxplain.families.family import Family
 from jaxplain.models.heads import CustomHead
 from jaxplain.models.row import Row
-from jaxplain.models.running import check_model
+from jaxplain.models.running import check_loaded
 from jaxplain.models.transformer import Transformer
 from jaxplain.records import ExplanationRecord, Item
 from jaxplain.tasks.labels import class_index, named_classes
@@ -24,7 +24,7 @@ from jaxplain.text.encoding import Encoded, Tokens
 from jaxplain.text.windows import Window
 
 
-class _OfWholeText(Task):
+class OfWholeText(Task):
     """The target is one class. Each has its own sigmoid, unless a subclass says otherwise."""
 
     architecture = "ForSequenceClassification"
@@ -50,23 +50,19 @@ class _OfWholeText(Task):
         return jnp.take_along_axis(logits, output.classes[:, None], -1, mode="clip")[:, 0]
 
     def log_odds(self, logits: Logits, row: Row, output: Outputs) -> Float[Array, " S"]:
-        if not self._classes_compete:
+        if not self.classes_compete:
             return self.logit(logits, row, output)
         return log_odds_among(logits, output.classes[:, None] == jnp.arange(logits.shape[-1]), True)
 
     def log_probabilities(self, logits: Float[Any, "... C"]) -> Float[Any, "... C"]:
-        if self._classes_compete:
+        if self.classes_compete:
             return super().log_probabilities(logits)
         return -namespace(logits).logaddexp(0, -logits)
-
-    @property
-    def _classes_compete(self) -> bool:
-        return False
 
     def record(self, record: ExplanationRecord, text: Encoded, prediction: Prediction, index: Any) -> None:
         predicted, labels = int(self.index(prediction.outputs)), self.config.labels
         record.label = labels[predicted]
-        record.probability = float(self.probabilities(prediction.logits)[predicted])
+        record.probability = float(self.reported(prediction.logits)[predicted])
         if index is not None:
             record.target, record.target_label = index, labels[index]
 
@@ -79,22 +75,22 @@ class _OfWholeText(Task):
         return [] if item.gold is None else [(window, item.gold) for window in windows]
 
 
-class Classification(_OfWholeText):
+class Classification(OfWholeText):
     name = "classification"
     problem_type = "single_label_classification"
     gold = "labels"
 
     @property
-    def _classes_compete(self) -> bool:
+    def classes_compete(self) -> bool:
         return len(self.config.labels) > 1
 
 
-class MultiLabel(_OfWholeText):
+class MultiLabel(OfWholeText):
     name = "multi_label"
     problem_type = "multi_label_classification"
 
 
-class Regression(_OfWholeText):
+class Regression(OfWholeText):
     name = "regression"
     problem_type = "regression"
     has_probabilities = False
@@ -108,12 +104,16 @@ def with_head(
     task: str = "classification",
 ) -> Transformer:
     """The model with `module`, a map from the readout vector [D] to logits [C], in place of its head."""
-    check_model(params)
+    check_loaded(params, "with_head")
     if not isinstance(module, nnx.Module) or not callable(module):
         raise JaxplainError(f"The head is a {type(module).__name__}. Pass a callable flax.nnx.Module.")
-    kinds = {name: kind for name, kind in all_tasks().items() if issubclass(kind, _OfWholeText)}
+    kinds = {
+        name: kind for name, kind in all_tasks().items() if issubclass(kind, OfWholeText) and not kind.embeds
+    }
     if task not in list(kinds):
         raise JaxplainError(f"A custom head cannot do {task!r}. Choose one of: {', '.join(kinds)}.")
+    if params.config.embedder:
+        raise JaxplainError("A similarity model reads two texts. Load it with num_labels and key, for one.")
     vector = jax.ShapeDtypeStruct((params.config.width,), params.config.float_type)
     shape = jax.eval_shape(lambda head, x: head(x), module, vector).shape
     if len(shape) != 1:

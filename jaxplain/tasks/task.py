@@ -69,6 +69,7 @@ class Task(ABC):
     usual_removal: ClassVar[Removal] = "delete"  # unless that could take away the token that is explained
     has_parts: ClassVar[bool] = False  # a prediction has any number of outputs, which are reported apart
     writes: ClassVar[bool] = False  # its prediction is a response
+    embeds: ClassVar[bool] = False  # each text of a pair apart, and needs no head of its own
     packs: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
@@ -203,6 +204,15 @@ class Task(ABC):
     def probabilities(self, logits: Float[Any, "... C"]) -> Float[Any, "... C"]:
         """Or the raw outputs of a task that has none."""
         return namespace(logits).exp(self.log_probabilities(logits)) if self.has_probabilities else logits
+
+    @property
+    def classes_compete(self) -> bool:
+        """Whether a text's classes share one softmax."""
+        return False
+
+    def reported(self, logits: Float[np.ndarray, " C"]) -> Float[np.ndarray, " C"]:
+        """What a result shows as `probability`."""
+        return logits if self.config.reports_logit else self.probabilities(logits)
 
     @abstractmethod
     def record(self, record: ExplanationRecord, text: Encoded, prediction: Prediction, index: Any) -> None:

@@ -1,6 +1,7 @@
 """From texts to a padded batch, for the pure functions."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from jaxplain.errors import JaxplainError, check_count, warn
 from jaxplain.limits import MOST_TOKENS
 from jaxplain.records import RESPONSE, Item
 from jaxplain.text.encoding import Encoded, Tokenizer, check_text, encoder_for, length, stack
-from jaxplain.text.items import checked_texts, is_chat
+from jaxplain.text.items import checked_texts, is_chat, one_with_many
 from jaxplain.text.prompts import PromptEncoder
+from jaxplain.text.sides import SideEncoder
 from jaxplain.text.sources import with_sources
 
 _UNSET_LENGTH = int(1e30)  # the `model_max_length` of a tokenizer that has none
@@ -39,6 +41,7 @@ def encode(
         check_count("max_length", max_length, most=_UNSET_LENGTH)
     if pad_to is not None:
         check_count("pad_to", pad_to, most=MOST_TOKENS)
+    texts, pairs = one_with_many(texts, pairs)
     items = _items(texts, template, pair=pairs, response=responses, sources=sources)
     # A tokenizer's own limit may fall short of the model's, which load_tokenizer notes.
     longest = max(getattr(tokenizer, "_model_limit", 0), tokenizer.model_max_length)
@@ -80,8 +83,13 @@ def _items(texts: Any, template: str | None, **columns: Any) -> list[Item]:
     return [Item(row, **checked_texts(own, row, "response" in own)) for row, own in enumerate(rows)]
 
 
+_side_encoder = lru_cache(4)(SideEncoder)
+
+
 def _cut(tokenizer: Tokenizer, items: list[Item], limit: int) -> list[Encoded]:
-    whole = encoder_for(tokenizer)([item.text for item in items], [item.pair for item in items])
+    embedder = getattr(tokenizer, "_embedder", None)
+    encoder = _side_encoder(tokenizer, embedder) if embedder else encoder_for(tokenizer)
+    whole = encoder([item.text for item in items], [item.pair for item in items])
     encoded = [
         with_sources(text, item, item.sources).cut(limit) for text, item in zip(whole, items, strict=True)
     ]

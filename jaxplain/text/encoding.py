@@ -44,6 +44,22 @@ class Encoded:
     rewritten: Callable[[Bool[np.ndarray, " N"]], Int[np.ndarray, " n"]] | None = None
     notes: tuple[str, ...] = ()
 
+    def as_template(self, places: Bool[np.ndarray, " N"]) -> "Encoded":
+        """With these tokens special, as they come from a template and not from the user's text."""
+        tokens = self.tokens | {
+            name: np.where(places, _PADDING[name], self.tokens[name])
+            for name in ("sequence_ids", "word_ids", "special_tokens_mask")
+        }
+        return self._with_words_of(tokens, np.where(places[:, None], 0, self.offsets))
+
+    def _with_words_of(self, tokens: Tokens, offsets: Int[np.ndarray, "N 2"]) -> "Encoded":
+        """With these tokens, and only their words."""
+        in_word = tokens["word_ids"] >= 0
+        words, tokens["word_ids"][in_word] = np.unique(tokens["word_ids"][in_word], return_inverse=True)
+        return replace(
+            self, tokens=tokens, offsets=offsets, word_spans=[self.word_spans[own] for own in words]
+        )
+
     def words_of(self, sequence: int) -> list[Span]:
         words = np.unique(self.tokens["word_ids"][self.tokens["sequence_ids"] == sequence])
         return [self.word_spans[word] for word in words]
@@ -70,15 +86,17 @@ class Encoded:
         counts[shorter] = min(counts[shorter], room // 2)
         if not only_shorter:
             counts[1 - shorter] = room - counts[shorter]
+        return self._cut_to(counts)
+
+    def _cut_to(self, counts: Sequence[int]) -> "Encoded":
+        """With at most so many tokens of the text and of its pair."""
+        sequences = self.tokens["sequence_ids"]
         kept = sequences < 0
         for sequence, count in enumerate(counts):
             places = np.flatnonzero(sequences == sequence)
             kept[(places[::-1] if self.keeps_end else places)[:count]] = True
-        tokens, offsets = take(self.tokens, kept), self.offsets[kept]
-        in_word = tokens["word_ids"] >= 0
-        words, tokens["word_ids"][in_word] = np.unique(tokens["word_ids"][in_word], return_inverse=True)
-        spans = [self.word_spans[word] for word in words]
-        return replace(self, tokens=tokens, offsets=offsets, word_spans=spans, truncated=not kept.all())
+        shorter = self._with_words_of(take(self.tokens, kept), self.offsets[kept])
+        return replace(shorter, truncated=not kept.all())
 
 
 class Settings(NamedTuple):

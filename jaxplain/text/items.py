@@ -1,6 +1,6 @@
 """One text with its pair, response and sources, checked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 from jaxplain.errors import JaxplainError
@@ -12,6 +12,24 @@ from jaxplain.text.sources import UNITS, read_division
 
 def is_chat(value: object) -> bool:
     return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
+
+
+def one_with_many(texts: Any, pairs: Any) -> tuple[Any, Any]:
+    """One string goes with each of the other argument's texts."""
+
+    def are_many(column: Any) -> bool:
+        return isinstance(column, Iterable) and not (isinstance(column, str) or is_chat(column))
+
+    def sized(column: Any) -> Any:
+        return column if isinstance(column, Sized) else list(column)
+
+    if isinstance(texts, str) and are_many(pairs):
+        pairs = sized(pairs)
+        return [texts] * len(pairs), pairs
+    if isinstance(pairs, str) and are_many(texts):
+        texts = sized(texts)
+        return texts, [pairs] * len(texts)
+    return texts, pairs
 
 
 def _messages(chat: Any, what: str) -> tuple[tuple[str, str], ...]:

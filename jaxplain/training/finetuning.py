@@ -20,7 +20,7 @@ from jaxplain.jobs.fingerprint import describe, describe_config, digest, without
 from jaxplain.jobs.journal import saved_format
 from jaxplain.models.config import Precision
 from jaxplain.models.transformer import EMBEDDING_PARTS, Transformer, weights_of
-from jaxplain.options import Between, Count, Seed, Share, Steps, checking_options, keyword_options
+from jaxplain.options import Between, Count, Index, Seed, Share, Steps, checking_options, keyword_options
 from jaxplain.places import as_place
 from jaxplain.tasks.labels import as_number
 from jaxplain.tasks.task import all_tasks
@@ -64,6 +64,7 @@ def finetune(
     resume: bool = False,
     progress: bool = True,
     revision: str | None = None,
+    freeze: Index | None = None,
 ) -> Transformer:
     """Train `base` under a new head, and return the best model by validation, or else the last.
 
@@ -71,6 +72,7 @@ def finetune(
     each question's (start, end) character spans. `validation` is a dict of the same arguments, by name.
     A step holds `batch_size` texts on average, and is computed in `accumulate` parts. With `output`, the
     model is saved there as a Hugging Face folder, and checkpoints let `resume` go on after a kill.
+    `freeze` keeps the embeddings and that many blocks as they are.
     """
     if (labels is None) == (answers is None):
         raise JaxplainError(
@@ -102,7 +104,7 @@ def finetune(
     training = _examples(pipeline, data, label_map, "training")
     held_out = None if validation is None else _examples(pipeline, validation, label_map, "validation")
     recipe = Recipe(
-        epochs, batch_size, accumulate, learning_rate, warmup, weight_decay, max_gradient_norm, seed
+        epochs, batch_size, accumulate, learning_rate, warmup, weight_decay, max_gradient_norm, seed, freeze
     )
     trainer = Trainer(engine, recipe, training, held_out, penalty)
     if folder is None:

@@ -52,7 +52,7 @@ class Trainer:
         self._total = recipe.epochs * self._plan.steps
         self._optimizer = adamw(recipe, self._total)
         self._method = _penalty_method(penalty, engine.model, recipe.seed)
-        self._steps = make_steps(self._optimizer, penalty)
+        self._steps = make_steps(self._optimizer, penalty, recipe.freeze)
 
     def train(
         self, key: PRNGKeyArray, checkpoints: Checkpoints | None, every: int, progress: bool

@@ -23,6 +23,7 @@ from jaxplain.scoring.pure import batch_scores
 from jaxplain.tasks.target import Outputs
 from jaxplain.tasks.task import task_of
 from jaxplain.training.examples import TrainingBatch
+from jaxplain.training.freezing import freeze_mask, frozen
 from jaxplain.training.penalties import Penalty
 
 STEPS_A_CALL = 8  # XLA maps fresh working memory for each call, which can take a quarter of one step
@@ -39,6 +40,7 @@ class Recipe(NamedTuple):
     weight_decay: float
     max_gradient_norm: float
     seed: int
+    freeze: int | None = None
 
 
 def _task_loss(model: Transformer, row: Row, gold: Outputs, key: PRNGKeyArray) -> Float[Array, " S"]:
@@ -101,14 +103,18 @@ def loss(
     return jax.vmap(of_row)(part).sum()
 
 
-def make_steps(optimizer: optax.GradientTransformation, penalty: Penalty | None) -> Callable[..., Any]:
+def make_steps(
+    optimizer: optax.GradientTransformation, penalty: Penalty | None, freeze: int | None = None
+) -> Callable[..., Any]:
     """`steps(model, state, batches, key, done, count, method)` trains on the first `count` of stacked batches."""
 
     def step(
         model: Transformer, state: Any, batch: TrainingBatch, key: PRNGKeyArray, method: BoundMethod | None
     ) -> Any:
         def of_part(part: TrainingBatch) -> Any:
-            return jax.value_and_grad(loss)(model, part, key, penalty, method)
+            return jax.value_and_grad(lambda own: loss(frozen(own, freeze), part, key, penalty, method))(
+                model
+            )
 
         if len(batch.numbers) == 1:
             value, gradients = of_part(entry(batch, 0))
@@ -147,13 +153,20 @@ def stacked(batches: list[TrainingBatch]) -> TrainingBatch:
 
 
 def adamw(recipe: Recipe, steps: int) -> Any:
-    """A linear rise and fall. Biases and LayerNorm are not decayed."""
+    """A linear rise and fall. Biases, LayerNorm and what is frozen are not decayed."""
     rising = round(recipe.warmup * steps)
 
     def schedule(step: Array) -> Array:
         rise, fall = (step + 1) / (rising + 1), (steps - step) / max(steps - rising, 1)
         return recipe.learning_rate * jnp.minimum(rise, fall)
 
-    decayed = partial(jax.tree.map, lambda weight: weight.ndim > 1)
+    def decayed(model: Transformer) -> Any:
+        is_matrix = jax.tree.map(lambda weight: weight.ndim > 1, model)
+        if recipe.freeze is None:
+            return is_matrix
+        return jax.tree.map(
+            lambda own, stays: own and not stays, is_matrix, freeze_mask(model, recipe.freeze)
+        )
+
     update = optax.adamw(schedule, weight_decay=recipe.weight_decay, mask=decayed)
     return optax.chain(optax.clip_by_global_norm(recipe.max_gradient_norm), update)

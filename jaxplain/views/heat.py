@@ -119,6 +119,15 @@ def output_name(output: Output) -> str:
     return name if output.probability is None else f"{name} ({output.probability:.3g})"
 
 
+def top_pairs(record: ExplanationRecord, method: str, count: int = 5) -> str:
+    matrix = record.interactions[method]
+    rows, columns = np.unravel_index(np.argsort(-abs(matrix), None, stable=True)[:count], matrix.shape)
+    pairs = zip(rows, columns + len(matrix), matrix[rows, columns], strict=True)
+    return "top pairs: " + "  ".join(
+        f"{record.words[a]} ~ {record.words[b]} {own:+.3g}" for a, b, own in pairs
+    )
+
+
 def is_wrong(record: ExplanationRecord) -> bool:
     if record.gold is None or record.label is None:
         return False

@@ -75,6 +75,25 @@ def _width(names: list[str], row_names: list[str]) -> float:
     return max(7.5, _INCHES_PER_TOKEN * len(names) + drawing.label_inches(row_names) + 1.6)
 
 
+def plot_interactions(explanation: ExplanationRecord, method: str | None = None) -> "Figure":
+    """A similarity split over pairs of words: the text's down the side, and its pair's along the foot."""
+    _check_scored(explanation)
+    if not explanation.interactions:
+        raise JaxplainError("This explanation has no interactions. Explain a similarity with 'bilrp'.")
+    method = next(iter(explanation.interactions)) if method is None else method
+    check_choice("method with interactions", method, explanation.interactions)
+    matrix = explanation.interactions[method]
+    rows, columns = explanation.words[: len(matrix)], explanation.words[len(matrix) :]
+    height = _INCHES_PER_TOKEN * len(rows) + drawing.label_inches(columns) + 1
+    figure = drawing.new_figure(_width(columns, rows), height)
+    axes = figure.subplots()
+    figure.colorbar(drawing.draw_grid(axes, matrix, heat.largest(matrix)))
+    drawing.name_rows(axes, rows)
+    drawing.name_columns(axes, columns)
+    drawing.set_title(axes, _caption(explanation, method))
+    return figure
+
+
 def plot_layers(explanation: ExplanationRecord, method: str | None = None) -> "Figure":
     """A layer-by-token map of per-layer scores, above their sum and the explanation's other methods.
 

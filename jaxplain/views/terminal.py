@@ -122,6 +122,8 @@ def print_explanation(console: Console, record: ExplanationRecord) -> None:
         _print(console, name, indent=2)
         if not record.outputs:
             _print_scores(console, record, record, method, indent=4)
+        if method in record.interactions:
+            _print(console, _plain(console, heat.top_pairs(record, method), "dim"), indent=4)
         for output in record.outputs:
             _print(console, _plain(console, heat.output_name(output), "bold"), indent=4)
             _print_scores(console, record, output, method, indent=6)

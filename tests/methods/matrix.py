@@ -9,7 +9,10 @@ from jaxplain.scoring.registry import all_methods
 from tests.families import FIRST_FAMILIES, checkpoint
 from tests.support import exhaustive, slow
 
-METHODS = [name for name, method in all_methods().items() if method.source != "registered"]
+# Those that split a similarity are in test_similarity.py.
+METHODS = [
+    name for name, own in all_methods().items() if own.source != "registered" and not own.splits_similarity
+]
 TRACEABLE = [name for name in METHODS if not all_methods()[name].on_host]
 DIVIDING = [name for name in TRACEABLE if all_methods()[name].full_precision]
 # Each stands for one kind of pass.

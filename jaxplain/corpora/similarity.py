@@ -1,0 +1,85 @@
+"""The pipeline for two texts that are embedded apart."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxplain.corpora.pipeline import Long, Pipeline, Progress
+from jaxplain.corpora.recording import totals
+from jaxplain.devices.engine import Engine
+from jaxplain.errors import JaxplainError
+from jaxplain.passes.embeddings import similarities
+from jaxplain.passes.logit_cache import LogitCache
+from jaxplain.records import ExplanationRecord, Item
+from jaxplain.scoring.binding import BoundMethod
+from jaxplain.scoring.dispatch import Scored
+from jaxplain.tasks.target import ALL
+from jaxplain.tasks.target_function import LogitFunction
+from jaxplain.text.encoding import Encoded, Tokenizer, length
+from jaxplain.text.sides import SideEncoder
+
+
+class SimilarityPipeline(Pipeline):
+    """`max_length` holds for each of the two texts."""
+
+    def __init__(self, engine: Engine, tokenizer: Tokenizer, max_length: int, long: Long) -> None:
+        if long == "window":
+            raise JaxplainError(
+                "An embedding is of one stretch of text, so it has no windows. Leave out long."
+            )
+        assert engine.model.config.embedder
+        super().__init__(engine, SideEncoder(tokenizer, engine.model.config.embedder), max_length, long)
+
+    @property
+    def cut_warning(self) -> str:
+        return f"A text past {self.max_length} tokens is cut, and marked as truncated."
+
+    def scores(
+        self,
+        texts: Sequence[Encoded],
+        methods: Mapping[str, BoundMethod],
+        target: Any,
+        groups: Sequence[Sequence[str]] = (),
+        on_progress: Progress = None,
+        cache: LogitCache | None = None,
+        apart: bool = False,
+    ) -> Scored:
+        if methods:
+            return super().scores(texts, methods, target, groups, on_progress, cache, apart)
+        return Scored(
+            similarities(self.engine, [own.tokens for own in texts]), self.outputs([0] * len(texts)), {}, {}
+        )
+
+    def explain(
+        self,
+        items: Sequence[Item],
+        methods: Mapping[str, BoundMethod],
+        function: LogitFunction | None,
+        on_progress: Progress = None,
+    ) -> list[ExplanationRecord]:
+        """Methods that can make a matrix do, unless they are told not to."""
+        if items[0].target == ALL:
+            raise JaxplainError("A similarity model has one output. Leave out the target.")
+        methods = {
+            key: replace(own, static=tuple(({"matrix": True} | dict(own.static)).items()))
+            if own.method.splits_similarity
+            else own
+            for key, own in methods.items()
+        }
+        return super().explain(items, methods, function, on_progress)
+
+    def _record_scores(
+        self,
+        record: ExplanationRecord,
+        text: Encoded,
+        scores: dict[str, np.ndarray],
+        methods: Mapping[str, BoundMethod],
+    ) -> None:
+        words, count, first = text.tokens["word_ids"], len(text.word_spans), len(text.words_of(0))
+        for key in (key for key, own in methods.items() if own.makes_matrix):
+            matrix = scores[key][: length(text.tokens)]
+            record.interactions[key] = totals(totals(matrix, words, count).T, words, count).T[:first, first:]
+            scores[key] = matrix.sum(0) + matrix.sum(1)
+        super()._record_scores(record, text, scores, methods)
