@@ -93,7 +93,7 @@ def _measure(given, name, count, reported):
     for task in given.tasks:
         # A reranker's sigmoid is saturated, so its logit is what falls.
         explainer = jx.Explainer(MODELS[task], task="regression" if task == "reranking" else None)
-        others = ["cp_lrp", "leave_one_out"] if reported else []
+        others = ["cp_lrp"] if reported else []
         report = explainer.evaluate(
             **TEXTS[task](given.data, count, reported),
             methods=[*ONE_PASS, *others],

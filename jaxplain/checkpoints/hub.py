@@ -53,11 +53,13 @@ def locate(name: str | Path, revision: str | None = None, weights: bool = False)
     return snapshot.folder
 
 
-def fetch(name: str | Path, revision: str | None, file: str) -> Path:
-    """Where a further file of the checkpoint lies, if it has that file."""
+def fetch(name: str | Path, revision: str | None, file: str, surely: bool = False) -> Path:
+    """Where a further file of the checkpoint lies, if it has one. `surely` does not take the Hub's silence for a no."""
     if (folder := locate(name, revision)) != local_path(name):
         with _clear_errors(str(name), revision):
-            _snapshot(name, revision).fetch(file)
+            snapshot = _snapshot(name, revision)
+            if not snapshot.fetch(file) and surely:
+                snapshot.check_absent(file)
     return folder / file
 
 
@@ -104,6 +106,13 @@ class _Snapshot:
         if not whole and (error := self._unreachable):
             _snapshot.cache_clear()  # so that the next call asks again
             raise error
+
+    def check_absent(self, file: str) -> None:
+        from huggingface_hub import try_to_load_from_cache
+
+        if self._unreachable and try_to_load_from_cache(self._name, file, revision=self.folder.name) is None:
+            _snapshot.cache_clear()
+            raise self._unreachable
 
     @cached_property
     def _answers(self) -> bool:

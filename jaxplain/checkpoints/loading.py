@@ -163,7 +163,11 @@ def _head(config: Config, parts: dict[str, Any]) -> TaskHead | LMHead | Similari
 
 def load_lm_head(base: str | Path, dtype: Precision = "float32", *, revision: str | None = None) -> LMHead:
     """The language-model head of a pre-trained checkpoint, for `decoded_grad_cam`."""
-    model = load_model(base, dtype, task="language_model", revision=revision)
+    return _standing_alone(load_model(base, dtype, task="language_model", revision=revision))
+
+
+def _standing_alone(model: Transformer) -> LMHead:
+    """Its head, with what that borrows from the body."""
     head = model.head
     assert isinstance(head, LMHead)
     return LMHead(
@@ -178,7 +182,9 @@ def load_lm_head(base: str | Path, dtype: Precision = "float32", *, revision: st
 
 
 def find_lm_head(model: Transformer) -> LMHead:
-    """The head of the checkpoint that the model records as its base, or else of the usual one of its size."""
+    """The model's own; or that of the checkpoint which it records as its base, or of the usual one of its size."""
+    if isinstance(model.head, LMHead):
+        return _standing_alone(model)
     config, remedy = model.config, "Name it, as in decoded_grad_cam:lm_head=BASE."
     size = (config.family, config.vocabulary_size, config.width, config.layers)
     if (base := config.base_model or BASE_MODELS.get(size)) is None:

@@ -70,7 +70,7 @@ class Modules:
         return [folder for own, folder in self._steps if own == kind]
 
     def _settings(self, file: str, needed: bool = False) -> dict[str, Any]:
-        path = fetch(self._name, self._revision, file)
+        path = fetch(self._name, self._revision, file, surely=self.pools)
         return read_json(path) if needed or path.exists() else {}
 
     def _followed(self, file: str, needed: bool = False) -> dict[str, Any]:

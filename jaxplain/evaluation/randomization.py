@@ -15,8 +15,8 @@ from jaxplain.models.batch import Batch, read_batch
 from jaxplain.models.running import check_loaded
 from jaxplain.models.transformer import EMBEDDING_PARTS, Transformer, weights_of
 from jaxplain.passes.run import resolved
-from jaxplain.scoring.binding import MethodSpecs
-from jaxplain.scoring.pure import attribute
+from jaxplain.scoring.binding import MethodSpecs, read_methods
+from jaxplain.scoring.pure import batch_scores
 from jaxplain.tasks.target import split
 from jaxplain.tasks.task import task_of
 
@@ -53,12 +53,12 @@ def randomization_check(
     check_loaded(params, "randomization_check")
     check_count("seed", seed, -LARGEST_SEED, LARGEST_SEED)
     config, rows, task = params.config, read_batch(batch, params.config), task_of(params.config)
-    candidates = np.asarray(rows.candidates)
+    candidates, bound = np.asarray(rows.candidates), read_methods(methods, config)
     predicted = resolved(params, rows, split(task.read_target(None, rows, batch))[0])
     target = entry(task.index(predicted), np.s_[:, 0])
 
     def scores_of(model: Transformer) -> dict[str, np.ndarray]:
-        found, shape = attribute(model, batch, methods, target), (len(candidates), -1, rows.width)
+        found, shape = batch_scores(model, batch, target, bound), (len(candidates), -1, rows.width)
         return {key: np.asarray(scores).reshape(shape).sum(1) for key, scores in found.items()}
 
     stages: dict[str, Any] = {"head": ["head"]}

@@ -100,7 +100,6 @@ def _scores_within_memory(model: Transformer, rows: Row, target: Target, methods
 def batch_scores(
     params: Transformer, batch: Batch, target: TargetLike, methods: Mapping[str, BoundMethod]
 ) -> dict[str, Array]:
-    warn_if_untrained(params)
     texts = _PaddedBatch(params, batch, target)
     scored = score(texts, methods, task_of(params.config).read_target(target, texts.rows, batch))
     scores = {key: jnp.asarray(result.scores) for key, result in scored.results.items()}
@@ -115,6 +114,7 @@ def attribute(
     `methods` holds strings such as "gradsam:variant=att", or is a dict `{name: (method, options)}`.
     """
     check_model(params)
+    warn_if_untrained(params)
     return batch_scores(params, batch, target, read_methods(methods, params.config))
 
 
@@ -134,6 +134,7 @@ def _published(method: Method) -> PureMethod:
 
     def pure(params: Transformer, batch: Batch, target: TargetLike = None, **options: Any) -> Array:
         check_model(params)
+        warn_if_untrained(params)
         return batch_scores(params, batch, target, {"": bind(method, options, params.config)})[""]
 
     METHODS[method.name] = vars(pure)["method"] = method

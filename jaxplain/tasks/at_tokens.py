@@ -37,7 +37,6 @@ class AtTokens(Task):
     """Its index is an `At`. In a pure function that is one output, and `Explainer` takes the parts one by one."""
 
     reads_every_token = has_parts = True
-    default_method = "mask_gradient"
     default_metric = "top_k_drop"
     index_shape = (1,)
     index_description = "jaxplain.at(positions)"

@@ -21,6 +21,7 @@ from jaxplain.text.sources import divided, owners
 
 class Generation(LanguageModel):
     name = "generation"
+    default_method = "mask_gradient"
     writes = True
     packs = False  # every slot of a row would pay for a statement's logits
 

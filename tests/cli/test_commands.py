@@ -11,7 +11,8 @@ import pytest
 import jaxplain as jx
 from jaxplain.cli import explaining
 from tests.cli.running import finish, start, write_corpus
-from tests.families import checkpoint, explainer
+from tests.embedders import embedder_folder
+from tests.families import checkpoint, explainer, tokenizer
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -210,3 +211,21 @@ def test_a_closed_pipe_ends_quietly(tmp_path):
     process.stdout.readline()
     process.stdout.close()
     assert process.wait(120) == 141 and not process.stderr.read()
+
+
+@pytest.mark.slow
+def test_one_text_with_many_pairs_and_its_top_pairs_of_words(jaxplain):
+    asked = "the film", "--pair", "a plot", "--pair", "bad", "--method", "bilrp", "-m", embedder_folder()
+    jaxplain("explain", *asked, "-o", "out.jsonl")
+    first, second = jx.load_results("out.jsonl")
+    word = ["the", "film"][abs(second.interactions["bilrp"]).argmax()]
+    shown = jaxplain("show", "out.jsonl")[0]
+    assert f"similarity ({first.probability:.3f})" in shown and f"top pairs: {word} ~ bad" in shown
+
+
+@pytest.mark.slow
+def test_candidates(jaxplain):
+    jx.save_model(jx.load_model(checkpoint(), label_names=["no", "maybe", "entailment"]), "nli", tokenizer())
+    asked = "the film", "-m", "nli", "--candidate", "good", "--candidate", "bad", "--template", "it is {}"
+    (expected,) = jx.Explainer("nli").predict("the film", candidates=["good", "bad"], template="it is {}")
+    assert f"{expected.label} ({expected.probability:.3f})" in jaxplain("explain", *asked)[0]

@@ -66,3 +66,13 @@ def test_a_text_without_a_blank_says_so():
     with pytest.warns(jx.JaxplainWarning, match="no blank"):
         (result,) = explainer("bert", "lm").explain("the film")
     assert "[MASK]" in result.skipped
+
+
+@pytest.mark.slow
+def test_decoded_grad_cam_takes_a_base_checkpoint_with_its_own_head():
+    methods = {
+        "own": "decoded_grad_cam",
+        "named": ("decoded_grad_cam", {"lm_head": checkpoint("bert", "lm")}),
+    }
+    (result,) = explainer("bert", "lm").explain("the [MASK] is good", methods)
+    assert result.scores["own"].any() and error(result.scores["own"], result.scores["named"]) < 1e-6

@@ -11,6 +11,7 @@ import pytest
 
 import jaxplain as jx
 from jaxplain.checkpoints import hub
+from tests.embedders import embedder_folder
 from tests.families import checkpoint
 
 MAIN, OLD = "a" * 40, "b" * 40
@@ -82,3 +83,12 @@ def test_an_adapter_is_refused_by_name(server, alone):
     for name in ("some/model", server.folders[MAIN]):
         with pytest.raises(jx.JaxplainError, match="PEFT adapter.*merge_and_unload"):
             jx.load_model(name)
+
+
+def test_an_embedders_settings_are_not_taken_as_absent_when_the_hub_is_silent(server):
+    (server.folders[MAIN] / "modules.json").write_text((embedder_folder() / "modules.json").read_text())
+    jx.load_model("some/model")
+    hub._snapshot.cache_clear()
+    server.silent.set()
+    with pytest.raises(jx.JaxplainError, match="Cannot download"):
+        jx.load_tokenizer("some/model", task="similarity")
