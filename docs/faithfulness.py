@@ -2,6 +2,7 @@
 
 from bench.common import RESULTS, recorded, table, with_interval
 from bench.faithfulness import GREEDY, MAIN, OTHERS
+from docs.plots import against_cost
 
 
 def _study(name):
@@ -36,6 +37,10 @@ def variants():
     return table(("Method", "AOPC", "Cost"), _rows("variants"))
 
 
+def modernbert():
+    return table(("Method", "AOPC", "Cost"), _rows("modernbert"))
+
+
 def against_search():
     costs = _cost, _seconds
     blocks = {
@@ -58,7 +63,7 @@ def other_tests():
     return table(("Method", *(f"`{key}`" for key in OTHERS)), rows)
 
 
-TABLES = (choosing, variants, against_search, other_tests)
+TABLES = (choosing, modernbert, variants, against_search, other_tests)
 
 
 def plot():
@@ -72,23 +77,7 @@ def plot():
         axes.axhline(own["mean"], color="0.5", linestyle="--", linewidth=1)
         axes.annotate(label, (0.74, own["mean"]), xycoords=from_left, va="bottom", ha="center", color="0.3")
     del runs["random"]
-    leader = {"arrowstyle": "-", "color": "0.8", "linewidth": 0.5, "relpos": (0, 0.5)}
-    for place, (name, own) in enumerate(runs.items()):
-        point = own["forward_passes"], own[MAIN]["mean"]
-        axes.plot([point[0]] * 2, own[MAIN]["ci95"], color="#0072b2", alpha=0.3, linewidth=1)
-        axes.plot(*point, "o", color="#0072b2", markersize=4)
-        beside = 1.02, 1 - place / (len(runs) - 1)
-        axes.annotate(
-            name,
-            point,
-            beside,
-            textcoords="axes fraction",
-            va="center",
-            fontsize=8,
-            arrowprops=leader,
-            zorder=1,
-        )
-    axes.set(
-        xscale="log", xlabel="cost, in forward passes", ylabel="AOPC with mask removal, and its 95% interval"
-    )
+    costs = {name: own["forward_passes"] for name, own in runs.items()}
+    against_cost(axes, {name: own[MAIN] for name, own in runs.items()}, costs)
+    axes.set_ylabel("AOPC with mask removal, and its 95% interval")
     return figure

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from bench.common import RESULTS, recorded, table
-from docs import faithfulness, papers, speed
+from docs import faithfulness, generation, papers, speed, tasks
+from jaxplain.metrics.registered import RegisteredMetric
 from jaxplain.metrics.registry import all_metrics
 from jaxplain.scoring.registry import all_methods
 
@@ -25,6 +26,7 @@ def metrics():
     rows = [
         (f"`{name}`", "higher" if own.higher_is_better else "lower", own.description())
         for name, own in all_metrics().items()
+        if not issubclass(own, RegisteredMetric)
     ]
     return table(("Metric", "Better", "Measures"), sorted(rows))
 
@@ -48,7 +50,16 @@ def decoy():
 
 TABLES = {
     own.__name__: own
-    for own in (methods, metrics, decoy, *speed.TABLES, *faithfulness.TABLES, *papers.TABLES)
+    for own in (
+        methods,
+        metrics,
+        decoy,
+        *speed.TABLES,
+        *faithfulness.TABLES,
+        *generation.TABLES,
+        *tasks.TABLES,
+        *papers.TABLES,
+    )
 }
 
 
@@ -68,4 +79,5 @@ if __name__ == "__main__":
     for path in pages():
         path.write_text(filled(path.read_text(encoding="utf-8")), encoding="utf-8")
     faithfulness.plot().savefig(ROOT / "docs" / "choosing.png", dpi=100)
+    generation.plot().savefig(ROOT / "docs" / "generation.png", dpi=100)
     speed.plot_lengths().savefig(ROOT / "docs" / "lengths.png", dpi=100)

@@ -194,7 +194,10 @@ class Explainer:
     ) -> Iterator[Explanation]:
         """As `explain`, a chunk at a time, in memory that does not grow with the corpus."""
         pipeline, template = self._choosing_among(candidates, template)
-        config, bound = pipeline.named_classes, self._bound(methods, seed)
+        config, bound = (
+            pipeline.named_classes,
+            self._bound(pipeline.default_method if methods is None else methods, seed),
+        )
         columns = _prompting(pairs, sources, responses, statements, template, max_new_tokens)
         corpus = Corpus(texts, target, config, **columns, gold=gold_column(labels, label_map, config))
         return self._explanations(pipeline, corpus, bound, checkpoint, resume)
@@ -270,7 +273,8 @@ class Explainer:
                 "With candidates, metrics judge one hypothesis and take no gold labels. Leave them out."
             )
         brought = named_columns(scores)
-        bound = self._bound(methods, seed) if methods or methods is None or not brought else {}
+        methods = pipeline.default_method if methods is None else methods
+        bound = self._bound(methods, seed) if methods or not brought else {}
         if bound.setdefault("random", self._bound("random", seed)["random"]).method.name != "random":
             raise JaxplainError("'random' names the floor of every report. Give that method another name.")
         gold = gold_column(labels, label_map, config)
@@ -354,9 +358,8 @@ class Explainer:
     def _lm_head(self) -> LMHead:
         return find_lm_head(self.params)
 
-    def _bound(self, methods: MethodSpecs | None, seed: int) -> dict[str, BoundMethod]:
+    def _bound(self, methods: MethodSpecs, seed: int) -> dict[str, BoundMethod]:
         check_count("seed", seed, 0, LARGEST_SEED)
-        methods = self._pipeline.task.default_method if methods is None else methods
         unfinished = read_methods(methods, self.params.config)
         return {key: own.completed(seed, lambda: self._lm_head) for key, own in unfinished.items()}
 

@@ -122,7 +122,7 @@ class WithMethods(WithExplainer):
         option(
             f"{_TYPED} See `jaxplain methods`.",
             "--method",
-            show_default="gradsam or mask_gradient, by the task",
+            show_default="the task's own",
         ),
     ] = None
     target: Annotated[

@@ -39,6 +39,10 @@ class Pipeline:
         self.config, self.task = engine.model.config, task_of(engine.model.config)
 
     @property
+    def default_method(self) -> str:
+        return self.task.default_method
+
+    @property
     def named_classes(self) -> Config:
         """The configuration by which targets and gold labels are read."""
         return self.config

@@ -40,6 +40,8 @@ class _Judged(NamedTuple):
 class ZeroShotPipeline(Pipeline):
     """A candidate's output is the entailment logit of its hypothesis."""
 
+    default_method = "attcat"
+
     def __init__(self, plain: Pipeline, candidates: Any, template: str | None) -> None:
         super().__init__(plain.engine, plain.encoder, plain.max_length, plain.long)
         entailing = [
