@@ -18,6 +18,9 @@ from pathlib import Path
 JOBS = {
     "agreement": ["agreement"],
     "sentences_bfloat16": ["sentences", "--dtype", "bfloat16"],
+    "longest_bert_bfloat16": ["longest_bert", "--dtype", "bfloat16"],
+    "evaluation_bfloat16": ["evaluation", "--dtype", "bfloat16"],
+    "decoding_bfloat16": ["decoding", "--dtype", "bfloat16"],
     "long_bert_bfloat16": ["long_bert", "--dtype", "bfloat16"],
     "long_gpt2_bfloat16": ["long_gpt2", "--dtype", "bfloat16"],
     "long_modernbert_bfloat16": ["long_modernbert", "--dtype", "bfloat16"],
@@ -50,9 +53,12 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"of {', '.join(list(JOBS)[1:])}; all by default")
     parser.add_argument("--output", type=Path, default=Path("build/accelerator"), help="a folder")
-    parser.add_argument("--seconds", type=float, default=470, help="for everything")
+    parser.add_argument("--seconds", type=float, default=3600, help="for everything")
     parser.add_argument(
-        "--compile", action="store_true", help="let the peer try torch.compile, which takes minutes"
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="whether the peer tries torch.compile, which takes minutes",
     )
     given, passed_on = parser.parse_known_args(arguments)
     if unknown := set(given.jobs) - set(JOBS):

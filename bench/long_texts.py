@@ -39,10 +39,16 @@ def _with_positions(setup, write, positions, layers=None):
         yield replace(setup, model=scratch)
 
 
-def _four_blocks(write, setup):
-    texts = setup.documents(setup.texts or 2 * scale(), 2048)
-    with _with_positions(setup, write, 2048, layers=4) as own:
-        return {dtype: gradsam_against_pytorch(own, texts, dtype, (1, 2 * scale())) for dtype in setup.dtypes}
+def _four_blocks(write, setup, tokens=2048):
+    sizes = {1, max(2 * scale() * 2048**2 // tokens**2, 1)}  # the peer's memory grows with the square
+    texts = setup.documents(setup.texts or max(sizes), tokens)
+    with _with_positions(setup, write, tokens, layers=4) as own:
+        return {dtype: gradsam_against_pytorch(own, texts, dtype, sizes) for dtype in setup.dtypes}
+
+
+def longest_bert(setup):
+    """The peer needs some 50 GB in float32."""
+    return _four_blocks(write_random_bert, setup, LENGTHS[-1])
 
 
 def long_bert(setup):

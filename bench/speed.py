@@ -13,8 +13,17 @@ from pathlib import Path
 from bench.agreement import agreement
 from bench.common import DEFAULT_MODEL, machine, record
 from bench.contestants import Setup
+from bench.decoding import decoding
 from bench.large_models import billion, eight_billion
-from bench.long_texts import lengths, long_bert, long_command, long_gpt2, long_modernbert, modernbert_command
+from bench.long_texts import (
+    lengths,
+    long_bert,
+    long_command,
+    long_gpt2,
+    long_modernbert,
+    longest_bert,
+    modernbert_command,
+)
 from bench.synthetic import write_random_bert
 from bench.throughput import (
     decompx,
@@ -35,7 +44,7 @@ JOBS = {
         agreement, gradsam, sentences, reviews, long_bert, long_gpt2, lengths, long_command,
         long_modernbert, modernbert_command, billion, eight_billion, sharing,
         integrated_gradients, saliency, evaluation, penalty, decompx,
-        one_sentence, command_line, scaling, mixed_calls, host,
+        one_sentence, command_line, scaling, mixed_calls, host, decoding, longest_bert,
     )
 }  # fmt: skip
 DTYPES = ["float32", "bfloat16"]
@@ -43,7 +52,7 @@ DTYPES = ["float32", "bfloat16"]
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; all by default")
+    parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; by default all but the last")
     parser.add_argument("--model", help="a BERT classifier's name or folder")
     parser.add_argument(
         "--default-model", help="for command_line and scaling; with --model, the commands' own"
@@ -74,7 +83,7 @@ def main(arguments=None):
             compiles=given.compiles,
         )
         inputs = {"model": Path(given.model or "random").name, "data": "real" if given.data else "random"}
-        for name in given.jobs or JOBS:
+        for name in given.jobs or [name for name in JOBS if name != "longest_bert"]:
             record(given.output, name, inputs | JOBS[name](setup) | {"machine": machine()})
 
 

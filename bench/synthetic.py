@@ -84,6 +84,18 @@ def write_random_llama(folder, width, layers):
     return _write(folder, llama_settings(width, layers), jnp.bfloat16)
 
 
+def write_random_writer(folder):
+    """A language model with the blocks of SmolLM2-135M."""
+    sizes = {
+        "vocab_size": _SIZE,
+        "intermediate_size": 1536,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+    }
+    head = {"architectures": ["LlamaForCausalLM"], "tie_word_embeddings": True}
+    return _write(folder, llama_settings(576, 30) | sizes | head)
+
+
 def part_groups(folder):
     """The config of a classifier of two classes, and the parts of its body, its head and each block."""
     config = replace(read_config(folder)[0], labels=("0", "1"))

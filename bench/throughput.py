@@ -146,7 +146,7 @@ def evaluation(setup):
 
 def _evaluation(setup, dtype, with_loop):
     """The peers take minutes, so each runs once, between runs of ours."""
-    texts, explainer, peak = setup.sentences(32 * scale())[0], setup.explainer(dtype), Peak(dtype)
+    texts, explainer, peak = setup.sentences(16 * scale())[0], setup.explainer(dtype), Peak(dtype)
     pipeline, run_tokens = explainer._pipeline, []
 
     def counting(engine, rows, limit):

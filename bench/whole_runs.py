@@ -32,6 +32,7 @@ def _whole_process(cache, *command):
         or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "huggingface"
     )
     environment = os.environ | {"XDG_CACHE_HOME": str(cache), "HF_HOME": str(home)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each run would compile every library's source
     start = time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
@@ -49,7 +50,7 @@ def one_sentence(setup):
         peer = setup.peer()
         jobs["pytorch_tuned"] = lambda: [peer.gradsam([text])[0] for text in texts]
         result["error_against_pytorch"] = agreed(worst_error(ours, jobs["pytorch_tuned"]()), 1e-3)
-    return result | compared(interleaved(jobs, setup.rounds))
+    return result | compared(interleaved(jobs, 3 * setup.rounds))
 
 
 def command_line(setup):
@@ -60,7 +61,7 @@ def command_line(setup):
             script = Path(__file__).with_name("pytorch_script.py")
             jobs["pytorch_script"] = partial(run, sys.executable, script, model, SENTENCE)
         first = {name: job()[0] for name, job in jobs.items()}
-        times = interleaved(jobs | {"help": partial(run, *COMMAND, "--help")}, setup.rounds)
+        times = interleaved(jobs | {"help": partial(run, *COMMAND, "--help")}, 2 * setup.rounds)
     extras = {"model": Path(model).name, "first_run_seconds": first, "help_seconds": times.pop("help")}
     return extras | compared(times)
 
@@ -85,14 +86,25 @@ def scaling(setup):
 
 
 def host(setup):
-    """With a model so small that nearly all the time goes to tokenising, packing and building results."""
-    texts = setup.sentences(872)[0] * 10
+    """Sentences to Parquet, with a model so small that nearly all the time goes to what is around it."""
+    texts, tokenizer = (setup.sentences(872)[0] * 23)[:20_000], jx.load_tokenizer(setup.model)
     with tempfile.TemporaryDirectory() as scratch:
         params = jx.load_model(write_random_bert(Path(scratch), width=8, layers=1, heads=1))
-    explainer = jx.Explainer(params, jx.load_tokenizer(setup.model), progress=False)
-    explainer.explain(texts[:1024])
-    spent = interleaved({"jaxplain": lambda: len(explainer.explain(texts))}, setup.rounds)["jaxplain"]
-    return {"texts": len(texts), "texts_per_second": len(texts) / spent}
+        explainer, path = jx.Explainer(params, tokenizer, progress=False), Path(scratch) / "scores.parquet"
+        jobs = {
+            "jaxplain": lambda: explainer.explain(texts).save(path),
+            "tokenizer": lambda: len(tokenizer.backend_tokenizer.encode_batch(texts)),
+            "transformers": lambda: len(tokenizer(texts, return_offsets_mapping=True)),
+        }
+        jobs["jaxplain"]()
+        times = interleaved(jobs, 3 * setup.rounds)
+    ratios = {f"times_{name}": times["jaxplain"] / times[name] for name in ("tokenizer", "transformers")}
+    return {
+        "texts": len(texts),
+        "seconds": times,
+        "texts_per_second": len(texts) / times["jaxplain"],
+        **ratios,
+    }
 
 
 def _mixed_calls(setup, calls):

@@ -1,5 +1,6 @@
 """Code that serves both traced JAX arrays and, with nothing to compile, NumPy arrays on the host."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     Array = Any  # the two kinds have no stubs in common
 else:
     Array = jax.Array | np.ndarray
+
+_ALIGNMENT, _BAND = 64, 64  # bytes; rows
 
 
 def namespace(*arrays: Any) -> Any:
@@ -41,6 +44,19 @@ def as_array(name: str, value: Any) -> Any:
         return jnp.asarray(value) if any(map(is_traced, jax.tree.leaves(value))) else np.asarray(value)
     except ValueError as error:
         raise JaxplainError(f"{name} has rows of different lengths. Pad them to one width.") from error
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """On a CPU, JAX takes such an array over without copying it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def transposed_bands(matrix: np.ndarray) -> list[np.ndarray]:
+    """Joined along the last axis they are its transpose. A band at a time stays in the processor's cache."""
+    return [matrix[row : row + _BAND].T for row in range(0, len(matrix), _BAND)]
 
 
 def ceil_div(a: Any, b: Any) -> Any:

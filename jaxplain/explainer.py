@@ -1,9 +1,10 @@
 """Texts in; explanations and evaluations out."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import jax
 import numpy as np
@@ -12,7 +13,13 @@ from jaxtyping import Float
 from jaxplain.atomic import check_writable
 from jaxplain.checkpoints.choosing_head import warn_if_untrained
 from jaxplain.checkpoints.loading import find_lm_head, load_model
-from jaxplain.checkpoints.tokenizer import check_feeds, default_length, load_tokenizer, special_ids_of
+from jaxplain.checkpoints.tokenizer import (
+    check_feeds,
+    default_length,
+    quick_tokenizer,
+    special_ids_of,
+    whole_tokenizer,
+)
 from jaxplain.corpora.corpus import Corpus, gold_column, named_columns
 from jaxplain.corpora.generation import GenerationPipeline
 from jaxplain.corpora.parts import PartsPipeline
@@ -20,6 +27,7 @@ from jaxplain.corpora.pipeline import Long, Pipeline
 from jaxplain.corpora.similarity import SimilarityPipeline
 from jaxplain.corpora.zero_shot import ZeroShotPipeline
 from jaxplain.devices.engine import Engine
+from jaxplain.devices.processor import warn_if_emulated
 from jaxplain.errors import JaxplainError, check_choice, check_count, warn
 from jaxplain.evaluation.evaluator import Evaluator
 from jaxplain.evaluation.reporting import build_report
@@ -103,19 +111,25 @@ class Explainer:
                 "A wrapped model has its own precision and tokenizer. Call Explainer(params, tokenizer)."
             )
         if tokenizer is None:
-            tokenizer = load_tokenizer(config.name, revision=revision or config.revision, task=config.task)
+            tokenizer = quick_tokenizer(config, revision or config.revision)
         warn_if_untrained(model)
-        self.tokenizer = tokenizer
+        self._tokenizer = tokenizer
         check_feeds(tokenizer, config)
         self.params = model.configured(
             dtype=dtype or config.dtype,
             special_ids=special_ids_of(tokenizer, config),
             save_memory=bool(save_memory) or config.save_memory,
         )
+        warn_if_emulated(self.params)
         engine, limit = Engine(self.params, batch_tokens), max_length or default_length(tokenizer, config)
         self._pipeline = _pipeline_for(engine, tokenizer, limit, long)
         self._hosts, self._chunk_size, self._progress = Hosts(distributed), chunk_size, progress
         self._revision, self._max_length = revision, max_length or config.max_length
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """The `transformers` tokenizer."""
+        return whole_tokenizer(self._tokenizer, self.params.config)
 
     def explain(
         self,
@@ -135,6 +149,7 @@ class Explainer:
         template: str | None = None,
         max_new_tokens: int | None = None,
         candidates: Iterable[str] | None = None,
+        per_host: bool = False,
     ) -> Explanations:
         """One explanation a text, in order.
 
@@ -146,11 +161,13 @@ class Explainer:
         greedy ones of up to `max_new_tokens`, in `statements` that are divided as sources are, or by "token".
 
         An NLI model chooses among `candidates`, each of which fills the {} of `template` to make a hypothesis.
+
+        With `per_host`, each host of a distributed run gets only its own rows, and needs its own `checkpoint`.
         """
         given: dict[str, Any] = {"pairs": pairs, "target": target, "labels": labels, "label_map": label_map}
         given |= {"seed": seed, "checkpoint": checkpoint, "resume": resume, "sources": sources}
         given |= {"responses": responses, "statements": statements, "template": template}
-        given |= {"max_new_tokens": max_new_tokens, "candidates": candidates}
+        given |= {"max_new_tokens": max_new_tokens, "candidates": candidates, "per_host": per_host}
         return Explanations(self.iter_explain(texts, methods, **given))
 
     def predict(
@@ -191,6 +208,7 @@ class Explainer:
         template: str | None = None,
         max_new_tokens: int | None = None,
         candidates: Iterable[str] | None = None,
+        per_host: bool = False,
     ) -> Iterator[Explanation]:
         """As `explain`, a chunk at a time, in memory that does not grow with the corpus."""
         pipeline, template = self._choosing_among(candidates, template)
@@ -200,7 +218,7 @@ class Explainer:
         )
         columns = _prompting(pairs, sources, responses, statements, template, max_new_tokens)
         corpus = Corpus(texts, target, config, **columns, gold=gold_column(labels, label_map, config))
-        return self._explanations(pipeline, corpus, bound, checkpoint, resume)
+        return self._explanations(pipeline, corpus, bound, checkpoint, resume, per_host)
 
     def _choosing_among(self, candidates: Any, template: str | None) -> tuple[Pipeline, str | None]:
         """The pipeline for a call, and the template if that has not taken it."""
@@ -215,8 +233,10 @@ class Explainer:
         bound: dict[str, BoundMethod],
         checkpoint: str | Path | None = None,
         resume: bool = False,
+        per_host: bool = False,
     ) -> Iterator[Explanation]:
         job = self._job(pipeline, corpus, bound, pipeline.cpu_chunk, checkpoint, resume)
+        job = replace(job, per_host=bool(per_host))
 
         def work(items: list[Item], on_progress: Callable[[float], None]) -> list[Any]:
             records = pipeline.explain(items, bound, corpus.traced, on_progress)
@@ -224,14 +244,15 @@ class Explainer:
 
         def explanations() -> Iterator[Explanation]:
             warned: set[str] = set()
-            for result in job.run(corpus, work, "Explaining", corpus.size):
+            for result in job.run(corpus, work, "Explaining", corpus.size, pipeline.prepared):
                 record = explanation_from_json(result) if job.serialises else result
                 cut = [pipeline.cut_warning] if record.truncated else []
                 for caution in record.notes + cut:
                     if caution not in warned:
                         warned.add(caution)
                         warn(f"{caution} (First at row {record.row}.)")
-                yield Explanation(**vars(record))
+                record.__class__ = Explanation  # a copy would make all its lists
+                yield cast(Explanation, record)
 
         return explanations()
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxplain.deferred import Deferring
+
 Span = tuple[int, int]  # half-open, in characters
 Division = str | tuple[Span, ...]  # of a text into stretches: a unit such as "sentence", or their spans
 RESPONSE = 2  # its sequence id, after the text's 0 and the pair's 1
@@ -66,7 +68,7 @@ class Output:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ExplanationRecord:
+class ExplanationRecord(Deferring):
     """One text's prediction and scores."""
 
     row: int  # the place in the input, from 0

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jaxplain.arrays import aligned_empty, transposed_bands
 from jaxplain.checkpoints.weights import Stored
 from jaxplain.families.table import FAMILIES
 from jaxplain.models.config import Config
 from jaxplain.models.layers import Linear, Norm, Table, value
 from jaxplain.tasks.task import all_tasks
 
-_BAND = 64  # rows
 Kind = Literal["table", "norm", "linear", "bias"]
 
 
@@ -44,12 +44,9 @@ class Part:
         def joined(suffix: str) -> Any:
             pieces = [tensors[f"{name}.{suffix}"].read() for name in self.outputs]
             if self.transposed:
-                # A band at a time stays in the processor's cache.
-                pieces = [
-                    piece[row : row + _BAND].T for piece in pieces for row in range(0, len(piece), _BAND)
-                ]
+                pieces = [band for piece in pieces for band in transposed_bands(piece)]
             dtype = matrix_type if pieces[0].ndim > 1 else config.float_type
-            whole = np.empty((*pieces[0].shape[:-1], sum(self.outputs.values())), dtype)
+            whole = aligned_empty((*pieces[0].shape[:-1], sum(self.outputs.values())), dtype)
             np.concatenate(pieces, -1, out=whole, casting="unsafe")
             return place(whole + self.offset if self.offset else whole)
 

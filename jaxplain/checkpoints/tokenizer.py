@@ -1,12 +1,14 @@
 """Loading a checkpoint's tokenizer."""
 
 import logging
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from jaxplain.checkpoints.adapters import Adapter
 from jaxplain.checkpoints.config_file import read_config
 from jaxplain.checkpoints.hub import SENTENCEPIECE_FILES, corrupt, locate, read_json
+from jaxplain.checkpoints.plain_tokenizer import PlainTokenizer, plain_tokenizer
 from jaxplain.checkpoints.sentence_transformers import Modules
 from jaxplain.errors import JaxplainError, check_choice
 from jaxplain.families.family import spelled
@@ -56,10 +58,34 @@ def load_tokenizer(
             f"{name_or_folder} has no vocabulary (tokenizer.json, vocab.txt, vocab.json and merges.txt, or a "
             "SentencePiece model). Save the tokenizer's files beside the model."
         )
+    return _through_transformers(folder, config, raw.get("tokenizer_class"))
+
+
+def quick_tokenizer(config: Config, revision: str | None) -> Tokenizer:
+    """What encodes as the result of `load_tokenizer` does. Only `transformers` can fill a chat template."""
+    plain = (
+        None if all_tasks()[config.task].writes else plain_tokenizer(tokenizer_folder(config.name, revision))
+    )
+    return plain or load_tokenizer(config.name, revision=revision, task=config.task)
+
+
+def whole_tokenizer(tokenizer: Tokenizer, config: Config) -> Tokenizer:
+    """That of `transformers`, from the files as they were when the model was loaded."""
+    if not isinstance(tokenizer, PlainTokenizer):
+        return tokenizer
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, content in tokenizer.files.items():
+            (Path(scratch) / name).write_bytes(content)
+        whole = _through_transformers(Path(scratch), config, None)
+    whole.name_or_path = config.name
+    return whole
+
+
+def _through_transformers(folder: Path, config: Config, class_name: str | None) -> Tokenizer:
     settings = read_json(path) if (path := folder / "tokenizer_config.json").exists() else {}
     if refused := [option for option in _REFUSED_SETTINGS if settings.get(option)]:
         raise JaxplainError(
-            f"The tokenizer of {name_or_folder} sets {refused[0]}, which jaxplain does not follow. "
+            f"The tokenizer of {config.name} sets {refused[0]}, which jaxplain does not follow. "
             "Load it with transformers, and pass it to Explainer as the tokenizer."
         )
     logger = logging.getLogger("transformers")
@@ -69,9 +95,7 @@ def load_tokenizer(
 
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
     except Exception as error:  # damaged files can fail in any way
-        raise _why_not(
-            folder, settings.get("tokenizer_class") or raw.get("tokenizer_class"), error
-        ) from error
+        raise _why_not(folder, settings.get("tokenizer_class") or class_name, error) from error
     finally:
         logger.removeFilter(_not_about_pytorch)
     tokenizer.model_max_length = default_length(tokenizer, config)

@@ -15,7 +15,8 @@ _CACHE_BYTES = 256 << 20
 _HEARTBEAT_SECONDS = 60
 
 
-def start(dtype: str = "float32") -> None:
+def start(dtype: str = "float32") -> Path | None:
+    """Where traced programs may be kept, which is only in a cache folder of our own."""
     if dtype == "float64":
         jax.config.update("jax_enable_x64", True)
     settings = jax.config.values
@@ -27,6 +28,8 @@ def start(dtype: str = "float32") -> None:
                 jax.config.update("jax_compilation_cache_dir", str(folder))
                 jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
                 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+                return folder / "traced"
+    return None
 
 
 def _all_gpus_of_a_lone_task() -> list[int] | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 from rich.console import Console
 
 from jaxplain.atomic import check_writable, owning, remove_leftovers
@@ -15,6 +16,7 @@ from jaxplain.cli import backend
 from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map, read_text
 from jaxplain.cli.options import Evaluate, Explain, FitAt2, WithExplainer, WithMethods
 from jaxplain.cli.process import pytorch_hidden, say
+from jaxplain.devices.programs import keeping_programs
 from jaxplain.errors import JaxplainError, warn
 from jaxplain.explainer import Explainer
 from jaxplain.jobs.journal import end_run
@@ -43,19 +45,25 @@ class _Started(NamedTuple):
 
 
 @contextmanager
-def _started(given: WithExplainer, check_output: Callable[[Path], Path]) -> Iterator[_Started]:
+def _started(
+    given: WithExplainer, check_output: Callable[[Path], Path], per_host: bool = False
+) -> Iterator[_Started]:
     """Join the other hosts, hold the output against other runs, and load the model."""
-    backend.start(given.dtype)
+    programs = backend.start(given.dtype)
     hosts, output = backend.join_hosts(given), as_place(given.output) if given.output else None
+    if output and per_host:
+        output = output.with_name(f"{output.stem}.host-{hosts.index}{output.suffix}")
+    shows = per_host or hosts.index == 0
     check_apart(given.source, output)
     arguments = {
         name: getattr(given, name) for name in ("seed", "sources", "statements", "template", "max_new_tokens")
     }
     arguments |= {"checkpoint": output and output.with_name(f"{output.name}.partial"), "resume": given.resume}
     with ExitStack() as held:
+        held.enter_context(keeping_programs(programs))
 
         def take_output() -> None:
-            if output and hosts.index == 0:
+            if output and shows:
                 held.enter_context(owning(check_output(output)))
 
         hosts.together(take_output)
@@ -74,7 +82,9 @@ def _started(given: WithExplainer, check_output: Callable[[Path], Path]) -> Iter
                 weight_dtype=given.weight_dtype,
                 task=given.task,
             )
-        yield _Started(explainer, arguments, output, hosts.index == 0)
+        yield _Started(explainer, arguments, output, shows)
+    if per_host:
+        hosts.gather(None)  # a host that left early would stop the others
 
 
 def _asked(given: WithMethods) -> dict[str, Any]:
@@ -149,14 +159,18 @@ def explain_texts(given: Explain) -> None:
         raise JaxplainError(
             "--pair-file and --response go with typed texts. With --input, name their columns."
         )
-    asked = _asked(given)
+    if given.per_host and not (given.distributed and given.output):
+        raise JaxplainError("--per-host writes a file for each host. Give --distributed and --output too.")
+    asked = _asked(given) | {"per_host": given.per_host}
     typed = _typed_examples(given, given.texts) if given.texts else None
-    with _started(given, check_explanations_path) as (explainer, arguments, output, shows):
+    with _started(given, check_explanations_path, given.per_host) as (explainer, arguments, output, shows):
         config, given = explainer.params.config, replace(given, quiet=given.quiet or not shows)
         config = replace(config, labels=tuple(given.candidates or config.labels))
         examples = typed or _read(given, config)
         texts, gold = _texts(given, examples), _gold(given, examples, config, needed=given.target == "gold")
         results, count = explainer.iter_explain(**texts, **gold, **asked, **arguments), len(texts["texts"])
+        if given.per_host:
+            count = len(range(jax.process_index(), count, jax.process_count()))
         if not shows:
             deque(results, maxlen=0)
         elif output:

@@ -159,6 +159,9 @@ class Explain(WithMethods):
     response: Annotated[
         list[str] | None, _writing("Explain this in place of the model's own; one for each text.")
     ] = None
+    per_host: Annotated[
+        bool, _running("With --distributed: each host writes its own rows to its own file.", "--per-host")
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)

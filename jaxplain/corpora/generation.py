@@ -30,6 +30,9 @@ class GenerationPipeline(PartsPipeline):
         own = () if tokenizer.eos_token_id is None else (tokenizer.eos_token_id,)
         self._stop_ids = self.config.stop_ids or own
 
+    def prepared(self, items: Sequence[Item]) -> Sequence[Item]:
+        return items
+
     def _tokenised(self, items: Sequence[Item]) -> tuple[Usable, dict[int, str]]:
         prompts, skipped = [], {}
         too_long = f"it has more than {self.max_length:,} tokens with its response. Shorten its context"
@@ -40,16 +43,16 @@ class GenerationPipeline(PartsPipeline):
             elif length(prompt.tokens) >= self.max_length:
                 skipped[item.row] = too_long
             else:
-                prompts.append((item, self._fitting(item, prompt)))
-        usable = []
+                prompts.append((item, prompt))
+        usable, prompts = [], self._fitting(prompts)
         for (item, _), text in zip(prompts, self._answered(prompts), strict=True):
             if not (text.response or "").strip():
                 skipped[item.row] = "the response is empty"
             elif length(text.tokens) > self.max_length:
                 skipped[item.row] = too_long
             else:
-                usable.append((item, self._fitting(item, text)))
-        return usable, skipped
+                usable.append((item, text))
+        return self._fitting(usable), skipped
 
     def _answered(self, prompts: Usable) -> list[Encoded]:
         open_ids, rooms = {}, {}

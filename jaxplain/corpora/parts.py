@@ -85,14 +85,15 @@ class PartsPipeline(Pipeline):
             if item.target:
                 with_parts.append((record, item.target, text))
             else:  # a text with no entity, whose scores are an empty sum
-                record_tokens(record, text, self.encoder)
+                record_tokens([record], [text], self.encoder)
                 record_outputs(record, text, [], {key: np.zeros((0, length(text.tokens))) for key in methods})
         if not with_parts:
             return
-        _, all_parts, texts = zip(*with_parts, strict=True)
+        own_records, all_parts, texts = zip(*with_parts, strict=True)
         scored = self.scores(texts, methods, self.outputs(all_parts), on_progress=on_progress)
-        for number, (record, parts, text) in enumerate(with_parts):
-            if (scores := self._checked_scores(record, text, scored, number)) is not None:
-                record_outputs(record, text, [part.output for part in parts], scores)
-                found = Prediction(scored.logits[number], self.explained(None, scored)[number])
-                self.task.record_parts(record, found, self.encoder)
+        for number in self._predicted(own_records, texts, scored):
+            record, parts, text = with_parts[number]
+            record_outputs(record, text, [part.output for part in parts], scored.scores_of(number))
+            self.task.record_parts(
+                record, Prediction(scored.logits[number], scored.prediction[number]), self.encoder
+            )

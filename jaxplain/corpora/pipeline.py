@@ -12,9 +12,10 @@ from jaxplain.devices.engine import Engine
 from jaxplain.errors import JaxplainError
 from jaxplain.models.config import Config
 from jaxplain.passes.logit_cache import LogitCache
+from jaxplain.ragged import counts, joined
 from jaxplain.records import ExplanationRecord, Item, Output
 from jaxplain.scoring.binding import BoundMethod
-from jaxplain.scoring.dispatch import NOT_FINITE, Scored, score
+from jaxplain.scoring.dispatch import NOT_FINITE, NOT_FINITE_NOTE, Scored, score
 from jaxplain.scoring.packed import PackedTexts
 from jaxplain.tasks.labels import class_names
 from jaxplain.tasks.target import ALL, Outputs, Target, split
@@ -22,11 +23,17 @@ from jaxplain.tasks.target_function import LogitFunction
 from jaxplain.tasks.task import Prediction, task_of
 from jaxplain.text.encoding import Encoded, TextEncoder, Tokens, length
 from jaxplain.text.sources import with_sources
-from jaxplain.text.windows import windows_of
+from jaxplain.text.windows import fits, windows_of
 
 Long = Literal["cut", "window"]
 Usable = list[tuple[Item, Encoded]]
 Progress = Callable[[float], None] | None
+
+
+class _Tokenised(list[Item]):
+    """A chunk that has been through the tokenizer ahead of its turn."""
+
+    texts: list[Encoded]
 
 
 class Pipeline:
@@ -57,32 +64,58 @@ class Pipeline:
         remedy = "" if self.long == "window" else " --long window (long='window' in Python) reads all of it."
         return f"A text past {self.max_length} tokens is cut, and marked as truncated.{remedy}"
 
+    def prepared(self, items: Sequence[Item]) -> Sequence[Item]:
+        """The same items, with as much of `encode` done as needs no device. Another thread may call this."""
+        chunk = _Tokenised(items)
+        chunk.texts = self._through_tokenizer(items)
+        return chunk
+
+    def _through_tokenizer(self, items: Sequence[Item]) -> list[Encoded]:
+        if isinstance(items, _Tokenised):
+            return items.texts
+        return self.encoder([item.text for item in items], [item.pair for item in items])
+
     def encode(self, items: Sequence[Item]) -> tuple[Usable, dict[int, str]]:
         """The items that have tokens to explain, and by row the reason that each other has none."""
-        usable, skipped = [], {}
-        texts = self.encoder([item.text for item in items], [item.pair for item in items])
-        for item, text in zip(items, texts, strict=True):
-            sequences = text.tokens["sequence_ids"]
+        if not items:
+            return [], {}
+        usable, skipped, texts = [], {}, self._through_tokenizer(items)
+        sequences, bounds = joined([text.tokens["sequence_ids"] for text in texts])
+        sizes = (counts(sequences == own, bounds).tolist() for own in (0, 1))
+        for item, text, in_text, in_pair in zip(items, texts, *sizes, strict=True):
             if not item.text.strip():
                 skipped[item.row] = "the text is empty"
-            elif 0 not in sequences:
+            elif not in_text:
                 skipped[item.row] = "the tokenizer keeps none of the text's characters"
-            elif self.task.needs_context and not (1 in sequences and (item.pair or "").strip()):
+            elif self.task.needs_context and not (in_pair and (item.pair or "").strip()):
                 skipped[item.row] = "the context is empty"
             else:
-                usable.append((item, self._fitting(item, with_sources(text, item, item.sources))))
-        return usable, skipped
+                usable.append((item, with_sources(text, item, item.sources)))
+        return self._fitting(usable), skipped
 
-    def _fitting(self, item: Item, whole: Encoded) -> Encoded:
-        config, text = self.config, whole.cut(self.max_length, only_shorter=self.long == "window")
-        if (top := text.tokens["input_ids"].max()) >= config.vocabulary_size:
+    def _fitting(self, whole: Usable) -> Usable:
+        if not whole:
+            return []
+        usable = [(item, text.cut(self.max_length, self.long == "window")) for item, text in whole]
+        ids, bounds = joined([text.tokens["input_ids"] for _, text in usable])
+        if (unknown := counts(ids >= self.config.vocabulary_size, bounds)).any():
+            item, text = usable[np.flatnonzero(unknown)[0]]
             raise JaxplainError(
-                f"Text {item.row} has the id {top}, which the model lacks. Use the model's own tokenizer."
+                f"Text {item.row} has the id {text.tokens['input_ids'].max()}, which the model lacks. "
+                "Use the model's own tokenizer."
             )
-        if 0 < config.token_types <= text.tokens["token_type_ids"].max():
-            raise JaxplainError(f"{config.name} has no token type for a second text. Leave out the pairs.")
-        self._check_target(item, length(text.tokens))
-        return text
+        if (
+            0
+            < self.config.token_types
+            <= np.concatenate([text.tokens["token_type_ids"] for _, text in usable]).max()
+        ):
+            raise JaxplainError(
+                f"{self.config.name} has no token type for a second text. Leave out the pairs."
+            )
+        if self.config.reads_every_token:
+            for item, text in usable:
+                self._check_target(item, length(text.tokens))
+        return usable
 
     def _check_target(self, item: Item, size: int) -> None:
         target = self.outputs([item.target])
@@ -119,9 +152,9 @@ class Pipeline:
             return score(packed, methods, target, groups if methods else ())
 
         tokens = [text.tokens for text in texts]
-        windows = [windows_of(text, self.max_length) for text in tokens]
-        if all(len(own) == 1 for own in windows):
+        if all(fits(text, self.max_length) for text in tokens):
             return of_pieces(tokens, methods, target)
+        windows = [windows_of(text, self.max_length) for text in tokens]
         return through_windows(of_pieces, self.task, tokens, windows, methods, target)
 
     def explain(
@@ -154,39 +187,48 @@ class Pipeline:
         items, texts = zip(*usable, strict=True)
         target, apart = function or self.outputs([item.target for item in items]), items[0].target == ALL
         scored = self.scores(texts, methods, target, on_progress=on_progress, apart=apart)
-        explained = self.task.index(split(target)[0] or scored.prediction).tolist()
-        for number, (record, text) in enumerate(zip(records, texts, strict=True)):
-            if (scores := self._checked_scores(record, text, scored, number)) is None:
-                continue
-            logits = scored.logits[number].astype(np.float64)
-            prediction = Prediction(logits, entry(scored.prediction, number))
-            self.task.record(record, text, prediction, None if function or apart else explained[number])
-            if apart:
-                labels = zip(self.config.labels, self.task.reported(logits).tolist(), strict=True)
-                outputs = [Output(text=name, label=name, probability=own) for name, own in labels]
-                record_outputs(record, text, outputs, scores)
-            else:
-                self._record_scores(record, text, scores, methods)
+        if not (numbers := self._predicted(records, texts, scored)):
+            return
+        records, texts = [records[own] for own in numbers], tuple(texts[own] for own in numbers)
+        logits = [scored.logits[own].astype(np.float64) for own in numbers]
+        explained = (
+            None
+            if function or apart
+            else self.task.index(split(target)[0] or scored.prediction)[numbers].tolist()
+        )
+        self.task.record(records, texts, Prediction(logits, entry(scored.prediction, numbers)), explained)
+        if not apart:
+            scores = {key: [result.scores[own] for own in numbers] for key, result in scored.results.items()}
+            self._record_scores(records, texts, scores, methods)
+            return
+        for record, text, number, own_logits in zip(records, texts, numbers, logits, strict=True):
+            labels = zip(self.config.labels, self.task.reported(own_logits).tolist(), strict=True)
+            outputs = [Output(text=name, label=name, probability=own) for name, own in labels]
+            record_outputs(record, text, outputs, scored.scores_of(number))
 
     def _record_scores(
         self,
-        record: ExplanationRecord,
-        text: Encoded,
-        scores: dict[str, np.ndarray],
+        records: Sequence[ExplanationRecord],
+        texts: Sequence[Encoded],
+        scores: dict[str, list[np.ndarray]],
         methods: Mapping[str, BoundMethod],
     ) -> None:
-        record_scores(record, text, scores)
+        record_scores(records, texts, scores)
 
-    def _checked_scores(
-        self, record: ExplanationRecord, text: Encoded, scored: Scored, number: int
-    ) -> dict[str, np.ndarray] | None:
-        """One text's, or None if it has no prediction. Its tokens and cautions go into the record."""
-        record.notes = [*text.notes, *scored.notes(number)]
-        if not np.isfinite(scored.logits[number]).all():
-            record.skipped = NOT_FINITE
-            return None
-        record_tokens(record, text, self.encoder)
+    def _predicted(
+        self, records: Sequence[ExplanationRecord], texts: Sequence[Encoded], scored: Scored
+    ) -> list[int]:
+        """The texts that have a prediction. Their tokens, and all cautions, go into the records."""
+        numbers = []
+        for number, (record, text, notes) in enumerate(zip(records, texts, scored.notes(), strict=True)):
+            record.notes += (*text.notes, *notes)
+            if NOT_FINITE_NOTE in notes:
+                record.skipped = NOT_FINITE
+            else:
+                numbers.append(number)
+        if numbers:
+            record_tokens([records[own] for own in numbers], [texts[own] for own in numbers], self.encoder)
         for key, (_, diagnostics) in scored.results.items():
-            if diagnostics.completeness_error is not None:
-                record.completeness_error[key] = float(diagnostics.completeness_error[number])
-        return {key: result.scores[number] for key, result in scored.results.items()}
+            for own in numbers if diagnostics.completeness_error is not None else ():
+                records[own].completeness_error[key] = float(diagnostics.completeness_error[own])
+        return numbers

@@ -1,29 +1,68 @@
-"""Writing a text's tokens and scores into its record, by token, by word and by source."""
+"""Writing texts' tokens and scores into their records, by token, by word and by source."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxplain.deferred import Column, defer
+from jaxplain.ragged import bounds_of, joined, slices, spread
 from jaxplain.records import ExplanationRecord, Output, passages_of, source_sequence
 from jaxplain.text.encoding import Encoded, TextEncoder
 
 
-def record_tokens(record: ExplanationRecord, text: Encoded, encoder: TextEncoder) -> None:
-    word_ids, sequences = text.tokens["word_ids"], text.tokens["sequence_ids"]
-    words, firsts = np.unique(word_ids, return_index=True)
-    record.truncated, record.response = text.truncated, text.response
-    record.tokens = encoder.spell(text.tokens["input_ids"].tolist())
-    record.offsets = [(start, end) for start, end in text.offsets.tolist()]
-    record.sequence_ids, record.word_ids = sequences.tolist(), word_ids.tolist()
-    record.word_offsets, record.word_sequence_ids = text.word_spans, sequences[firsts[words >= 0]].tolist()
-    passages = passages_of(record)
-    record.words = [
-        passages[sequence][start:end]
-        for (start, end), sequence in zip(record.word_offsets, record.word_sequence_ids, strict=True)
-    ]
-    record.source_offsets = list(text.source_spans)
-    record.sources = [passages[source_sequence(record.pair)][start:end] for start, end in text.source_spans]
+def _owners(
+    texts: Sequence[Encoded], name: str, bounds: Int[np.ndarray, " texts+1"]
+) -> Int[np.ndarray, " T"]:
+    """Each token's word or source, numbered through the whole chunk; or -1."""
+    owners, token_bounds = joined([text.tokens[name] for text in texts])
+    return np.where(owners >= 0, owners + spread(bounds[:-1], token_bounds), -1)
+
+
+def record_tokens(
+    records: Sequence[ExplanationRecord], texts: Sequence[Encoded], encoder: TextEncoder
+) -> None:
+    for record, text in zip(records, texts, strict=True):
+        record.truncated, record.response = text.truncated, text.response
+        if text.source_spans:
+            passage = passages_of(record)[source_sequence(record.pair)]
+            record.source_offsets = list(text.source_spans)
+            record.sources = [passage[start:end] for start, end in text.source_spans]
+
+    offsets, bounds = joined([text.offsets for text in texts])
+    spans, word_bounds = joined([text.word_spans for text in texts])
+    ids, sequences, word_ids = (
+        np.concatenate([text.tokens[name] for text in texts])
+        for name in ("input_ids", "sequence_ids", "word_ids")
+    )
+    in_word, word_sequences = word_ids >= 0, np.zeros(len(spans), sequences.dtype)
+    word_sequences[(word_ids + spread(word_bounds[:-1], bounds))[in_word]] = sequences[in_word]
+
+    of_tokens, of_words = slices(bounds), slices(word_bounds)
+    columns = {
+        "tokens": Column(encoder.spell_all(ids), of_tokens),
+        "offsets": Column(offsets, of_tokens),
+        "sequence_ids": Column(sequences, of_tokens),
+        "word_ids": Column(word_ids, of_tokens),
+        "words": Column(_words(records, spans, word_sequences, word_bounds), of_words),
+        "word_offsets": Column(spans, of_words),
+        "word_sequence_ids": Column(word_sequences, of_words),
+    }
+    for number, record in enumerate(records):
+        defer(record, columns, number)
+
+
+def _words(
+    records: Sequence[ExplanationRecord],
+    spans: Int[np.ndarray, "W 2"],
+    sequences: Int[np.ndarray, " W"],
+    bounds: Int[np.ndarray, " texts+1"],
+) -> np.ndarray:
+    passages = [own or "" for record in records for own in (record.text, record.pair, record.response)]
+    beginnings = bounds_of(list(map(len, passages)))[:-1].reshape(len(records), -1)
+    shifts = beginnings[spread(np.arange(len(records)), bounds), sequences]
+    whole, (starts, ends) = "".join(passages), (spans.T + shifts).tolist()
+    return np.array([whole[start:end] for start, end in zip(starts, ends, strict=True)], object)
 
 
 def totals(scores: Float[np.ndarray, "... T"], owners: Int[np.ndarray, " T"], count: int) -> np.ndarray:
@@ -33,13 +72,23 @@ def totals(scores: Float[np.ndarray, "... T"], owners: Int[np.ndarray, " T"], co
 
 
 def record_scores(
-    holder: ExplanationRecord | Output, text: Encoded, scores: Mapping[str, Float[np.ndarray, "*layers T"]]
+    holders: Sequence[ExplanationRecord | Output],
+    texts: Sequence[Encoded],
+    scores: Mapping[str, Sequence[Float[np.ndarray, "*layers T"]]],
 ) -> None:
-    for key, own in scores.items():
-        holder.scores[key] = own
-        holder.word_scores[key] = totals(own, text.tokens["word_ids"], len(text.word_spans))
-        if "source_ids" in text.tokens:
-            holder.source_scores[key] = totals(own, text.tokens["source_ids"], len(text.source_spans))
+    units = {"word_scores": ("word_ids", [len(text.word_spans) for text in texts])}
+    if "source_ids" in texts[0].tokens:
+        units["source_scores"] = "source_ids", [len(text.source_spans) for text in texts]
+    for key, each in scores.items():
+        for holder, own in zip(holders, each, strict=True):
+            holder.scores[key] = own
+    for field, (name, sizes) in units.items():
+        bounds = bounds_of(sizes)
+        owners, places = _owners(texts, name, bounds), slices(bounds)
+        for key, each in scores.items():
+            sums = totals(np.concatenate(list(each), -1), owners, bounds[-1])
+            for holder, place in zip(holders, places, strict=True):
+                getattr(holder, field)[key] = sums[..., place].copy()
 
 
 def record_outputs(
@@ -49,6 +98,5 @@ def record_outputs(
     scores: Mapping[str, Float[np.ndarray, "*layers K T"]],
 ) -> None:
     record.outputs = list(outputs)
-    record_scores(record, text, {key: own.sum(-2) for key, own in scores.items()})
-    for number, output in enumerate(outputs):
-        record_scores(output, text, {key: own[..., number, :] for key, own in scores.items()})
+    each = {key: [own.sum(-2), *np.moveaxis(own, -2, 0)] for key, own in scores.items()}
+    record_scores([record, *outputs], [text] * (1 + len(outputs)), each)

@@ -72,14 +72,17 @@ class SimilarityPipeline(Pipeline):
 
     def _record_scores(
         self,
-        record: ExplanationRecord,
-        text: Encoded,
-        scores: dict[str, np.ndarray],
+        records: Sequence[ExplanationRecord],
+        texts: Sequence[Encoded],
+        scores: dict[str, list[np.ndarray]],
         methods: Mapping[str, BoundMethod],
     ) -> None:
-        words, count, first = text.tokens["word_ids"], len(text.word_spans), len(text.words_of(0))
         for key in (key for key, own in methods.items() if own.makes_matrix):
-            matrix = scores[key][: length(text.tokens)]
-            record.interactions[key] = totals(totals(matrix, words, count).T, words, count).T[:first, first:]
-            scores[key] = matrix.sum(0) + matrix.sum(1)
-        super()._record_scores(record, text, scores, methods)
+            for number, (record, text) in enumerate(zip(records, texts, strict=True)):
+                words, count, first = text.tokens["word_ids"], len(text.word_spans), len(text.words_of(0))
+                matrix = scores[key][number][: length(text.tokens)]
+                record.interactions[key] = totals(totals(matrix, words, count).T, words, count).T[
+                    :first, first:
+                ]
+                scores[key][number] = matrix.sum(0) + matrix.sum(1)
+        super()._record_scores(records, texts, scores, methods)

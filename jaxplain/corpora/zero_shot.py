@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import expit, softmax
 
 from jaxplain.corpora.pipeline import Pipeline, Progress, Usable
 from jaxplain.corpora.recording import record_outputs, record_scores, record_tokens
@@ -94,10 +93,13 @@ class ZeroShotPipeline(Pipeline):
         hypotheses = [self._template.replace("{}", own) for own in self._candidates]
         pairs = self.encoder([item.text] * len(hypotheses), hypotheses)
         templated = (own.as_template(own.tokens["sequence_ids"] == 1) for own in pairs)
-        return [self._fitting(item, with_sources(own, item, item.sources)) for own in templated]
+        fitting = self._fitting([(item, with_sources(own, item, item.sources)) for own in templated])
+        return [text for _, text in fitting]
 
     def _probabilities(self, logits: Float[np.ndarray, "texts K C"]) -> Float[np.ndarray, "texts K"]:
         """As in `transformers`' pipeline, whose `multi_label` is here the model's task."""
+        from scipy.special import expit, softmax  # slow to import
+
         if len(self._candidates) > 1 and self.task.classes_compete:
             return softmax(logits[..., self._entailment], -1)
         return expit(logits[..., self._entailment] - logits[..., self._contradiction])
@@ -120,13 +122,11 @@ class ZeroShotPipeline(Pipeline):
             scored = self.scores(
                 texts, methods, self.outputs([self._entailment] * len(texts)), on_progress=on_progress
             )
+            self._predicted([records[own.item.row] for own in judged for _ in own.explained], texts, scored)
         numbers = iter(range(len(texts)))
         for own in judged:
-            record, own_numbers = records[own.item.row], [next(numbers) for _ in own.explained]
-            scores = [self._checked_scores(record, texts[number], scored, number) for number in own_numbers]
-            record.notes = list(
-                dict.fromkeys(note for number in own_numbers for note in scored.notes(number))
-            )
+            record, scores = records[own.item.row], [scored.scores_of(next(numbers)) for _ in own.explained]
+            record.notes = list(dict.fromkeys(record.notes))
             if not record.skipped:
                 self._record(record, own, scores)
         return list(records.values())
@@ -137,10 +137,14 @@ class ZeroShotPipeline(Pipeline):
         if judged.item.target != ALL:
             (record.target,) = judged.explained
             record.target_label = self._candidates[record.target]
-            record_scores(record, judged.with_hypotheses[record.target], scores[0])
+            record_scores(
+                [record],
+                [judged.with_hypotheses[record.target]],
+                {key: [own] for key, own in scores[0].items()},
+            )
             return
         # The candidates have only the text's own tokens in common.
-        record_tokens(record, judged.alone, self.encoder)
+        record_tokens([record], [judged.alone], self.encoder)
         record.truncated, record.completeness_error = any(own.truncated for own in judged.with_hypotheses), {}
         on_text = {
             key: np.stack(

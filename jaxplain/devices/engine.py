@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 from jaxtyping import PyTree, Shaped
@@ -25,11 +24,12 @@ from jaxplain.devices.batching import (
     narrowest_row,
     tokens_at_once,
 )
+from jaxplain.devices.layouts import FEW_ROWS, for_few_rows, with_rounded_kernels
 from jaxplain.devices.memory import is_out_of_memory, planned_bytes, usable_bytes
 from jaxplain.devices.packing import Bucket, Placement, one_a_row, packed
+from jaxplain.devices.programs import kept
 from jaxplain.devices.sharding import mesh_of
 from jaxplain.errors import JaxplainError, warn
-from jaxplain.models.layers import Linear
 from jaxplain.models.row import Row, over_rows
 from jaxplain.models.transformer import Transformer
 from jaxplain.text.encoding import Tokens, length
@@ -82,7 +82,7 @@ def _over_batches(
     return on_all(model, inputs, arguments, count)
 
 
-_jitted = partial(jax.jit, _over_batches, static_argnames=("step", "mesh", "at_once"))
+_jitted = partial(jax.jit, kept(_over_batches), static_argnames=("step", "mesh", "at_once"))
 _run_batches = _jitted()
 # On a CPU, XLA starts each step as early as it can, so that it holds the empty sums of all blocks at once.
 _run_batches_frugally = _jitted(
@@ -111,18 +111,11 @@ class Engine:
 
     @cached_property
     def _running(self) -> Transformer:
-        """In bfloat16, with kernels that are rounded and transposed once and not in every call.
+        return with_rounded_kernels(self.model)
 
-        Weights that are already kept in bfloat16 get no copy, since their point is to save memory.
-        """
-        if self.model.config.dtype != "bfloat16":
-            return self.model
-        model = nnx.clone(self.model)
-        for _, layer in nnx.iter_modules(model):
-            if isinstance(layer, Linear) and layer.arrays[0].dtype != jnp.bfloat16:
-                kernel = layer.arrays[0].astype(jnp.bfloat16)
-                layer.rounded = kernel, kernel.T
-        return model
+    @cached_property
+    def _for_few_rows(self) -> Transformer:
+        return for_few_rows(self._running)
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
@@ -134,14 +127,22 @@ class Engine:
         """It stands still while the engine compiles."""
         return time.perf_counter() - self.compile_seconds
 
-    def call(self, function: Any, *arguments: PyTree) -> PyTree:
-        """A jitted `function(model, *arguments)` that only runs forward, with its compiling timed apart."""
+    def call(self, function: Any, *arguments: PyTree, rows: float = math.inf) -> PyTree:
+        """A jitted `function(model, *arguments)` that only runs forward, with its compiling timed apart.
+
+        `rows` is how many vectors its products take at once, if that is known.
+        """
+        model = (
+            self._for_few_rows
+            if rows <= FEW_ROWS and not self.model.config.save_memory
+            else self._forward_only
+        )
         leaves, structure = jax.tree.flatten(arguments)
         if (key := (function, structure, *(leaf.shape for leaf in leaves))) not in self._compiled:
             with self.compiling():
-                function.lower(self._forward_only, *arguments).compile()
+                function.lower(model, *arguments).compile()
             self._compiled.add(key)
-        return function(self._forward_only, *arguments)
+        return function(model, *arguments)
 
     @cached_property
     def _forward_only(self) -> Transformer:
@@ -220,7 +221,12 @@ class Engine:
         values = jax.tree.map(placement.by_slot, entry(work.values, placement.numbers))
         inputs = placement.rows(self.model.config.layout), values
         inputs = jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), inputs)
-        model = self._running.configured(save_memory=True) if batch.recomputes else self._running
+        model = (
+            self._for_few_rows
+            if batch.rows * min(batch.at_once, work.variants) * part.width <= FEW_ROWS
+            else self._running
+        )
+        model = self._running.configured(save_memory=True) if batch.recomputes else model
         return placement, (model, inputs, work.arguments, np.int32(ceil_div(len(part.rows), size)))
 
     def _start(self, work: Work, part: Bucket, batch: Batching) -> Any:

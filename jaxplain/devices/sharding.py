@@ -1,7 +1,6 @@
 """Spreading one model's weights over the local devices. JAX's partitioner then divides the work to match."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
@@ -29,7 +28,7 @@ def sharding_of(mesh: Mesh, part: str, shape: tuple[int, ...]) -> NamedSharding:
 
 
 def placed(mesh: Mesh | None, part: str, array: np.ndarray) -> jax.Array:
-    return jnp.asarray(array) if mesh is None else jax.device_put(array, sharding_of(mesh, part, array.shape))
+    return jax.device_put(array, mesh and sharding_of(mesh, part, array.shape), may_alias=True)
 
 
 def mesh_of(model: Transformer) -> Mesh | None:

@@ -106,8 +106,9 @@ class Evaluator:
             if not chosen:
                 continue
             chunk, scored = self._explain(chosen, explained_as, logits)
-            for number, item in enumerate(chunk.items):
-                self._add_costs_and_notes(observed[item.row], scored, number)
+            for number, (item, notes) in enumerate(zip(chunk.items, scored.notes(), strict=True)):
+                observed[item.row]["notes"] += notes
+                self._add_costs(observed[item.row], scored, number)
             for key, number, method, given in self._inputs(chunk, explained_as):
                 places.append((chunk.items[number].row, method, key))
                 requests.append(self.metrics[key].measure(given))
@@ -156,8 +157,7 @@ class Evaluator:
         each = (self._layers(key, result.scores[text]) for key, result in scored.results.items())
         return {name: scores for layers in each for name, scores in layers.items()}
 
-    def _add_costs_and_notes(self, observed: Observed, scored: Scored, text: int) -> None:
-        observed["notes"] += scored.notes(text)
+    def _add_costs(self, observed: Observed, scored: Scored, text: int) -> None:
         for key, result in scored.results.items():
             share = scored.seconds[key] / len(scored.logits)
             for name in self._layers(key, result.scores[text]):

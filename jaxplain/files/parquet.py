@@ -1,7 +1,9 @@
 """Explanations in Parquet, one row a text, under a schema that does not depend on the methods."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -9,14 +11,17 @@ from typing import Any
 import numpy as np
 
 from jaxplain.atomic import replacing
+from jaxplain.deferred import peek
 from jaxplain.errors import JaxplainError, check_format_version, import_extra
 from jaxplain.files.escaping import encodable
-from jaxplain.files.explanation_json import FIELDS, FORMAT, SCORE_FIELDS, explanation_from_json, format_of
+from jaxplain.files.explanation_json import FORMAT, SCORE_FIELDS, explanation_from_json, format_of
 from jaxplain.files.strict_json import damaged, reading
-from jaxplain.records import ExplanationRecord, Output
+from jaxplain.ragged import bounds_of, joined
+from jaxplain.records import ExplanationRecord
 
 _VERSION_KEY = b"jaxplain.format"
 _ROWS_PER_GROUP = 512
+_LISTS = ("tokens", "offsets", "sequence_ids", "word_ids", "words", "word_offsets", "word_sequence_ids")
 
 
 def import_arrow() -> tuple[ModuleType, ModuleType]:
@@ -64,26 +69,64 @@ def _schema(arrow: ModuleType) -> Any:
     return arrow.schema(columns)
 
 
-def _flat_scores(holder: ExplanationRecord | Output) -> dict[str, Any]:
-    def flat(method: str, values: np.ndarray) -> dict[str, Any]:
-        layers = len(values) if np.ndim(values) == 2 else None
-        return {"method": method, "layers": layers, "values": np.asarray(values, float).ravel()}
+def _array(arrow: ModuleType, values: Any, kind: Any) -> Any:
+    try:
+        return arrow.array(values, kind)
+    except UnicodeEncodeError:
+        return arrow.array(_encodable_throughout(list(values)), kind)
 
-    return {name: [flat(*own) for own in getattr(holder, name).items()] for name in SCORE_FIELDS}
+
+def _lists(arrow: ModuleType, each: Sequence[Any], kind: Any) -> Any:
+    """From each text's array or list, of strings, numbers or spans."""
+    of_spans = arrow.types.is_list(kind.value_type)
+    dtype, shape = object if kind.value_type == arrow.string() else None, (-1, 2) if of_spans else -1
+    arrays = [own if isinstance(own, np.ndarray) else np.array(own, dtype).reshape(shape) for own in each]
+    values, bounds = joined(arrays)
+    if of_spans:
+        ends = arrow.array(values.ravel(), kind.value_type.value_type)
+        return arrow.ListArray.from_arrays(
+            bounds, arrow.ListArray.from_arrays(np.arange(0, len(ends) + 1, 2), ends)
+        )
+    return arrow.ListArray.from_arrays(bounds, _array(arrow, values, kind.value_type))
 
 
-def _to_row(record: ExplanationRecord) -> dict[str, Any]:
-    row = {name: getattr(record, name) for name in FIELDS}
-    if isinstance(record.target, tuple | list):
-        row.update(target=None, target_positions=record.target)
-    row |= _flat_scores(record) | {"outputs": [vars(own) | _flat_scores(own) for own in record.outputs]}
-    row["completeness_error"] = [
-        {"method": method, "value": float(value)} for method, value in record.completeness_error.items()
+def _scores(arrow: ModuleType, each: Sequence[dict[str, Any]], kind: Any) -> Any:
+    if not (arrays := [np.asarray(own) for scores in each for own in scores.values()]):
+        return arrow.array([[]] * len(each), kind)
+    entries = [
+        _array(arrow, [method for scores in each for method in scores], arrow.string()),
+        arrow.array([len(own) if own.ndim == 2 else None for own in arrays], arrow.int64()),
+        _lists(arrow, [own.ravel() for own in arrays], arrow.list_(arrow.float64())),
     ]
-    row["interactions"] = [
-        {"method": key, "values": own.tolist()} for key, own in record.interactions.items()
-    ]
-    return row
+    structs = arrow.StructArray.from_arrays(entries, fields=list(kind.value_type))
+    return arrow.ListArray.from_arrays(bounds_of(list(map(len, each))), structs)
+
+
+def _column(arrow: ModuleType, holders: Sequence[Any], name: str, kind: Any) -> Any:
+    if name in _LISTS:
+        return _lists(arrow, [peek(own, name) for own in holders], kind)
+    values = list(map(attrgetter(name.removesuffix("_positions")), holders))
+    if name in SCORE_FIELDS:
+        return _scores(arrow, values, kind)
+    if name == "outputs" and any(values):
+        outputs, parts = [own for each in values for own in each], list(kind.value_type)
+        columns = [_column(arrow, outputs, part.name, part.type) for part in parts]
+        structs = arrow.StructArray.from_arrays(columns, fields=parts)
+        return arrow.ListArray.from_arrays(bounds_of(list(map(len, values))), structs)
+    if name in ("target", "target_positions"):
+        wants_positions = name == "target_positions"
+        values = [own if isinstance(own, tuple | list) == wants_positions else None for own in values]
+    elif name == "completeness_error":
+        values = [
+            [{"method": key, "value": float(own)} for key, own in each.items()] if each else ()
+            for each in values
+        ]
+    elif name == "interactions":
+        values = [
+            [{"method": key, "values": own.tolist()} for key, own in each.items()] if each else ()
+            for each in values
+        ]
+    return _array(arrow, values, kind)
 
 
 def _from_row(row: dict[str, Any], where: str) -> ExplanationRecord:
@@ -122,14 +165,15 @@ def write_parquet(records: Iterable[ExplanationRecord], path: str | Path) -> Non
         scratch.open("wb") as file,
         # A stored copy of the schema would hide the version, which is known only at the end.
         parquet.ParquetWriter(file, schema, store_schema=False) as writer,
+        ThreadPoolExecutor(1, "jaxplain-writer") as background,
     ):
-        while some := [(_to_row(own), format_of(own)) for own in islice(remaining, _ROWS_PER_GROUP)]:
-            group, version = [row for row, _ in some], max(version, *(own for _, own in some))
-            try:
-                table = arrow.Table.from_pylist(group, schema)
-            except UnicodeEncodeError:
-                table = arrow.Table.from_pylist(_encodable_throughout(group), schema)
-            writer.write_table(table)
+        writing = background.submit(lambda: None)
+        while group := list(islice(remaining, _ROWS_PER_GROUP)):
+            version = max(version, *map(format_of, group))
+            columns = [_column(arrow, group, field.name, field.type) for field in schema]
+            writing.result()
+            writing = background.submit(writer.write_table, arrow.Table.from_arrays(columns, schema=schema))
+        writing.result()
         writer.add_key_value_metadata({_VERSION_KEY: str(version)})
 
 

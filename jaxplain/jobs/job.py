@@ -1,6 +1,7 @@
 """A corpus, a chunk at a time: shared among hosts, saved as it goes, with a progress bar."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,7 @@ from jaxplain.places import as_place
 T = TypeVar("T")
 # From a chunk to a result for each item. It may tell its second argument what share it has done.
 ChunkWork = Callable[[list[T], Callable[[float], None]], list[Any]]
+Preparing = Callable[[list[T]], Sequence[T]]
 
 
 @dataclass(frozen=True)
@@ -32,57 +34,98 @@ class Job:
     checkpoint: str | Path | None = None
     resume: bool = False
     shows_progress: bool = True
+    per_host: bool = False  # each host keeps only its own rows
+
+    @property
+    def _sharing(self) -> Hosts:
+        """The hosts that exchange results."""
+        return Hosts(False) if self.per_host else self.hosts
 
     @property
     def serialises(self) -> bool:
         """Whether results must be JSON values."""
-        return self.checkpoint is not None or self.hosts.count > 1
+        return self.checkpoint is not None or self._sharing.count > 1
 
-    def run(self, items: Iterable[T], work: ChunkWork, doing: str, total: int | None) -> Iterator[Any]:
-        """One result an item, in order, on every host."""
-        done, size = 0, self.chunk_size * self.hosts.count
+    def run(
+        self,
+        items: Iterable[T],
+        work: ChunkWork,
+        doing: str,
+        total: int | None,
+        prepare: Preparing | None = None,
+    ) -> Iterator[Any]:
+        """One result an item, in order. `prepare` readies a chunk while the one before is at work."""
+        done, size = 0, self.chunk_size * self._sharing.count
+        if self.per_host:
+            items = islice(items, self.hosts.index, None, self.hosts.count)
+            total = total and len(range(self.hosts.index, total, self.hosts.count))
         with ExitStack() as held, progress_bar(doing, total, self.shows_progress) as update:
 
             def on_progress(share: float) -> None:
                 update(completed=done + share * min(size, total - done if total else size))
 
+            # A stream is not read ahead, since its next text may be long in coming.
+            ahead = prepare if (total or 0) > size else None
             for results in self._chunks(
-                iter(items), lambda chunk: work(chunk, on_progress), self._open(held)
+                iter(items), lambda chunk: work(chunk, on_progress), ahead, self._open(held)
             ):
                 done += len(results)
                 update(completed=done)
                 yield from results
 
     def _chunks(
-        self, remaining: Iterator[T], work: Callable[[list[T]], list[Any]], journal: Journal | None
+        self,
+        remaining: Iterator[T],
+        work: Callable[[Any], list[Any]],
+        prepare: Preparing | None,
+        journal: Journal | None,
     ) -> Iterator[list[Any]]:
-        hosts, done = self.hosts, 0
+        hosts, done = self._sharing, 0
         while self.resume and (saved := hosts.together(partial(_saved, journal, done))[0]):
             done += sum(1 for _ in islice(remaining, len(saved)))
             yield saved
-        while chunk := list(islice(remaining, self.chunk_size * hosts.count)):
-            shares = hosts.together(partial(work, chunk[hosts.index :: hosts.count]))
-            results = [shares[row % hosts.count][row // hosts.count] for row in range(len(chunk))]
+        for size, share in self._shares(remaining, prepare):
+            shares = hosts.together(lambda: work(share()))  # noqa: B023
+            results = [shares[row % hosts.count][row // hosts.count] for row in range(size)]
             if journal:
                 journal.save(done, results)
-            done += len(chunk)
+            done += size
             yield results
 
+    def _shares(
+        self, remaining: Iterator[T], prepare: Preparing | None
+    ) -> Iterator[tuple[int, Callable[[], Sequence[T]]]]:
+        """Each chunk's size, and how to get this host's items of it."""
+
+        def read() -> tuple[int, Callable[[], Sequence[T]]]:
+            chunk = list(islice(remaining, self.chunk_size * self._sharing.count))
+            own = chunk[self._sharing.index :: self._sharing.count]
+            return len(chunk), reader.submit(prepare, own).result if prepare and own else own.copy
+
+        with ThreadPoolExecutor(1, "jaxplain-reader") as reader:
+            current = read()
+            while current[0]:
+                following = reader.submit(read).result if prepare else read
+                yield current
+                current = following()
+
     def _open(self, held: ExitStack) -> Journal | None:
-        """Only the first host keeps a journal, so the hosts need no shared disk."""
+        """Of hosts that share their results, only the first keeps a journal. So they need no shared disk."""
         if self.resume and self.checkpoint is None:
             raise JaxplainError("There is nowhere to resume from. Name --output (checkpoint in Python).")
-        if not self.serialises:
+        if self.checkpoint is None and self.hosts.count == 1:
             return None
         first, *others = self.hosts.gather(dict(self.identity()))
         if different := [part for other in others for part in first if other[part] != first[part]]:
             raise JaxplainError(
                 f"The hosts differ in their {different[0]}. Run one command on the same files."
             )
+        if self.per_host:
+            first |= {"share of the rows": f"{self.hosts.index} of {self.hosts.count}"}
         opened: list[Journal] = []
 
         def open_journal() -> None:
-            if self.checkpoint and self.hosts.index == 0:
+            if self.checkpoint and self._sharing.index == 0:
                 folder = as_place(self.checkpoint)
                 held.enter_context(owning(folder, is_folder=True))
                 opened.append(Journal(folder, first, self.resume))

@@ -133,6 +133,24 @@ frozen_product.defvjp(
 )
 
 
+@jax.custom_vjp
+def left_product(
+    x: Float[Array, "m k"], transposed: Float[Array, "n k"], kernel: Float[Array, "k n"]
+) -> Array:
+    """x @ kernel for few rows, by a kernel that is not trained.
+
+    A CPU packs the right operand anew for each product, so the weights go on the left in both directions.
+    """
+    barrier = jax.lax.optimization_barrier  # or XLA would undo the transposes
+    return barrier(jnp.matmul(transposed, barrier(x.T), precision="highest")).T
+
+
+left_product.defvjp(
+    lambda x, transposed, kernel: (left_product(x, transposed, kernel), (kernel, transposed)),
+    lambda kernels, cotangent: (left_product(cotangent, *kernels), None, None),
+)
+
+
 @jax.custom_jvp
 def _weight_path(x: Float[Array, "m k"], kernel: Float[Array, "k n"]) -> Float[Array, "m n"]:
     """Zero, with the derivative of x @ kernel by the kernel.

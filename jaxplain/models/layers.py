@@ -14,8 +14,10 @@ class Linear(nnx.Module):
     def __init__(self, kernel: Float[Array, "in out"], bias: Float[Array, " out"] | None) -> None:
         self.kernel = nnx.Param(kernel)
         self.bias = None if bias is None else nnx.Param(bias)
-        # In bfloat16, the kernel and its transpose. Only the runtime's own copy of a model has them.
+        # Only the engine's own copies of a model have these: the kernel and its transpose in bfloat16, or
+        # for few rows its transpose.
         self.rounded: tuple[Float[Array, "in out"], Float[Array, "out in"]] | None = nnx.data(None)
+        self.transposed: Float[Array, "out in"] | None = nnx.data(None)
 
     @property
     def arrays(self) -> tuple[Float[Array, "in out"], Float[Array, " out"]]:

@@ -7,7 +7,7 @@ from typing import Self
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxplain.models.arithmetic import Activation, frozen_product, product, standardised
+from jaxplain.models.arithmetic import Activation, frozen_product, left_product, product, standardised
 from jaxplain.models.attention.attending import Attended, attend
 from jaxplain.models.attention.heads import Heads
 from jaxplain.models.config import Config
@@ -39,6 +39,8 @@ class Rules:
         kernel, bias = layer.arrays
         if self.config.dtype == "bfloat16" and layer.rounded is not None:
             return frozen_product(x, *layer.rounded) + bias
+        if layer.transposed is not None:
+            return left_product(x, layer.transposed, kernel) + bias
         return product(x, kernel, self.config.dtype) + bias
 
     def attend(self, heads: Heads, probe: Float[Array, "H T"] | None) -> Attended:

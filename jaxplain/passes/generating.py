@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxplain.devices.batching import prompts_at_once
 from jaxplain.devices.engine import Engine
-from jaxplain.models.arithmetic import product
+from jaxplain.devices.programs import kept
+from jaxplain.models.arithmetic import left_product
 from jaxplain.models.attention.cache import Cache
 from jaxplain.models.layers import Linear
 from jaxplain.models.rules import Rules
@@ -23,17 +24,17 @@ _NOTHING = -1  # in the place of a token that was not written
 
 
 class _FewRowRules(Rules):
-    """For a vocabulary's matrix, which is stored [out, in]. On the left, a CPU need not pack it for each step."""
+    """For a vocabulary's matrix, which is stored [out, in]."""
 
     def linear(self, layer: Linear, x: Float[Array, "n in"]) -> Float[Array, "n out"]:
         kernel, bias = layer.arrays
         if self.config.dtype == "bfloat16" or kernel.dtype == jnp.bfloat16:
             return super().linear(layer, x)
-        barrier = jax.lax.optimization_barrier
-        return barrier(product(kernel.T, barrier(x.T), self.config.dtype)).T + bias
+        return left_product(x, kernel.T, kernel) + bias
 
 
 @partial(jax.jit, donate_argnames="caches")
+@kept
 def _decode(
     model: Transformer,
     caches: Cache,
@@ -90,7 +91,7 @@ def generate(
             filled = np.resize(members, size)
             caches, states = _prefilled(engine, [prompts[number] for number in filled], capacity)
             written = np.asarray(
-                engine.call(_decode, caches, states, lengths[filled], ends[filled], stops)[0]
+                engine.call(_decode, caches, states, lengths[filled], ends[filled], stops, rows=size)[0]
             )
             responses |= {
                 number: own[own != _NOTHING].tolist() for number, own in zip(members, written, strict=False)

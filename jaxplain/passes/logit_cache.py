@@ -1,6 +1,7 @@
 """Answering many texts' requests for logits together, with each distinct input run once."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from jaxplain.passes.changed_outputs import changed_texts, output_log_probabilit
 from jaxplain.passes.embeddings import similarities
 from jaxplain.passes.logit_requests import LogitRequests, Request
 from jaxplain.passes.removal import Removal, without
+from jaxplain.ragged import bounds_of, slices
 from jaxplain.tasks.target import Outputs
 from jaxplain.text.encoding import Tokens, length, take
 from jaxplain.text.windows import mean_by_text, pieces, windows_of
@@ -62,39 +64,49 @@ class LogitCache:
 
     def _note(self, request: Request) -> list[bytes]:
         if request.outputs:
-            return [self._wait_for(*own) for own in changed_texts(self._engine.model, request)]
+            return [self._note_text(*own) for own in changed_texts(self._engine.model, request)]
         row, sets, removal, *_ = request
         size = max(1, _MOST_WAITING // row.width)
         parts = (np.asarray(sets[first : first + size]) for first in range(0, len(sets), size))
         return [key for removed in parts for key in self._note_part(row, removed, removal)]
 
     def _note_part(self, row: Row, removed: Bool[np.ndarray, "K T"], removal: Removal) -> list[bytes]:
-        keys = []
         if removed.any():  # an intact text needs no pad or mask id, which a model may lack
             row = without(self._engine.model, row, removed, removal)
         names = [name for name in MODEL_INPUTS if getattr(row, name) is not None]
-        tables = np.empty((len(removed), len(names), row.width), np.int32)
-        for column, name in enumerate(names):
-            tables[:, column] = getattr(row, name)
-        for variant, real in enumerate(np.broadcast_to(row.real, removed.shape)):
-            table = tables[variant].compress(real, 1)
-            text = dict(zip(names, table, strict=True))
-            if (embeds := row.inputs_embeds) is not None:
-                text["inputs_embeds"] = np.asarray(embeds[variant] if embeds.ndim == 3 else embeds)[real]
-            keys.append(self._wait_for(text))
+        real = np.broadcast_to(row.real, removed.shape)
+        columns = {
+            name: np.broadcast_to(getattr(row, name), real.shape)[real].astype(np.int32) for name in names
+        }
+        if (embeds := row.inputs_embeds) is not None:
+            columns["inputs_embeds"] = np.broadcast_to(embeds, (*real.shape, embeds.shape[-1]))[real]
+        # A token's bytes lie together, so that a changed text is one stretch to hash.
+        content = np.hstack(
+            [own.reshape(len(own), math.prod(own.shape[1:])).view(np.uint8) for own in columns.values()]
+        )
+        keys = []
+        for place in slices(bounds_of(real.sum(1))):
+            keys.append(key := hashlib.blake2b(content[place], digest_size=16).digest())
+            if self._is_new(key):
+                self._wait_for(key, {name: own[place] for name, own in columns.items()}, None)
         return keys
 
-    def _wait_for(self, text: Tokens, outputs: Outputs | None = None) -> bytes:
-        arrays = [*text.values(), *(own for own in outputs or () if own is not None)]
+    def _note_text(self, text: Tokens, outputs: Outputs) -> bytes:
         hasher = hashlib.blake2b(b"%d" % length(text), digest_size=16)
-        for array in arrays:
+        for array in (*text.values(), *(own for own in outputs if own is not None)):
             hasher.update(array.tobytes())
-        if (key := hasher.digest()) not in self._known and key not in self._waiting:
-            self._waiting[key] = text, outputs
-            self._waiting_tokens += length(text)
+        if self._is_new(key := hasher.digest()):
+            self._wait_for(key, text, outputs)
+        return key
+
+    def _is_new(self, key: bytes) -> bool:
+        return key not in self._known and key not in self._waiting
+
+    def _wait_for(self, key: bytes, text: Tokens, outputs: Outputs | None) -> None:
+        self._waiting[key] = text, outputs
+        self._waiting_tokens += length(text)
         if self._waiting_tokens > _MOST_WAITING:
             self._run_waiting()
-        return key
 
     def _run_waiting(self) -> None:
         kinds = defaultdict(list)

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, Int
 from jaxplain.arrays import ceil_div, entry
 from jaxplain.devices.batching import tokens_a_chunk
 from jaxplain.devices.engine import Engine
+from jaxplain.devices.programs import kept
 from jaxplain.models.attention.attending import Attended
 from jaxplain.models.attention.cache import KEYS_AT_ONCE, Ancestry, Cache, attend_with_cache
 from jaxplain.models.attention.heads import Heads
@@ -69,6 +70,7 @@ def advance(model: Transformer, cache: Cache, nodes: Nodes, most_in_cache: Int[A
 
 
 @partial(jax.jit, donate_argnames="cache")
+@kept
 def _chunk_step(model: Transformer, cache: Cache, nodes: Nodes) -> Advanced:
     return advance(model, cache, nodes, nodes.depths[0])
 
@@ -114,6 +116,7 @@ def tree_of(
 
 
 @jax.jit
+@kept
 def _term_step(model: Transformer, states: Float[Array, "n D"], terms: Outputs) -> Float[Array, " n"]:
     return term_log_probabilities(model.word_logits(states), terms)
 

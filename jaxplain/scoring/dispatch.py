@@ -13,7 +13,7 @@ from jaxplain.models.transformer import Transformer
 from jaxplain.passes.logit_cache import LogitCache
 from jaxplain.passes.logit_requests import RemovalContext
 from jaxplain.scoring.binding import BoundMethod
-from jaxplain.scoring.diagnostics import Diagnosed
+from jaxplain.scoring.diagnostics import Diagnosed, all_finite
 from jaxplain.scoring.one_row import PassResults
 from jaxplain.scoring.registry import BatchMethod, PassMethod, SearchMethod
 from jaxplain.tasks.target import Outputs, Target
@@ -47,10 +47,18 @@ class Scored(NamedTuple):
     results: dict[str, Diagnosed]
     seconds: dict[str, float]  # of each method's group, for all texts
 
-    def notes(self, text: int) -> list[str]:
-        if not np.isfinite(self.logits[text]).all():
-            return [NOT_FINITE_NOTE]
-        return [f"{key}: {note}" for key, result in self.results.items() for note in result.cautions(text)]
+    def notes(self) -> list[list[str]]:
+        """The cautions about each text."""
+        finite = all_finite(self.logits)
+        notes = [[] if own else [NOT_FINITE_NOTE] for own in finite.tolist()]
+        for key, result in self.results.items():
+            for applies, caution in result.cautions():
+                for text in np.flatnonzero(applies & finite).tolist():
+                    notes[text].append(f"{key}: {caution}")
+        return notes
+
+    def scores_of(self, text: int) -> dict[str, np.ndarray]:
+        return {key: result.scores[text] for key, result in self.results.items()}
 
 
 def score(

@@ -153,7 +153,13 @@ class AtTokens(Task):
         terms = term_log_probabilities(logits, output)
         return log_odds_of(jnp.where(output.counted, terms, 0).sum(-1))
 
-    def record(self, record: ExplanationRecord, text: Encoded, prediction: Prediction, index: Any) -> None:
+    def record(
+        self,
+        records: Sequence[ExplanationRecord],
+        texts: Sequence[Encoded],
+        prediction: Prediction,
+        indices: list[Any] | None,
+    ) -> None:
         raise NotImplementedError("see record_parts")
 
     def join_windows(self, text: Tokens, parts: Sequence[Prediction]) -> tuple[Sequence[int], Prediction]:

@@ -59,11 +59,18 @@ class OfWholeText(Task):
             return super().log_probabilities(logits)
         return -namespace(logits).logaddexp(0, -logits)
 
-    def record(self, record: ExplanationRecord, text: Encoded, prediction: Prediction, index: Any) -> None:
-        predicted, labels = int(self.index(prediction.outputs)), self.config.labels
-        record.label = labels[predicted]
-        record.probability = float(self.reported(prediction.logits)[predicted])
-        if index is not None:
+    def record(
+        self,
+        records: Sequence[ExplanationRecord],
+        texts: Sequence[Encoded],
+        prediction: Prediction,
+        indices: list[Any] | None,
+    ) -> None:
+        predicted, labels = self.index(prediction.outputs), self.config.labels
+        reported = self.reported(np.array(prediction.logits))[np.arange(len(records)), predicted]
+        for record, label, probability in zip(records, predicted.tolist(), reported.tolist(), strict=True):
+            record.label, record.probability = labels[label], probability
+        for record, index in zip(records, indices or (), strict=False):
             record.target, record.target_label = index, labels[index]
 
     def join_windows(self, text: Tokens, parts: Sequence[Prediction]) -> tuple[Sequence[int], Prediction]:

@@ -84,15 +84,25 @@ class QuestionAnswering(Task):
         chosen = self.readouts(row, output)[:, None] == jnp.arange(row.width)
         return log_odds_among(logits.T[output.classes], chosen, row.membership)
 
-    def record(self, record: ExplanationRecord, text: Encoded, prediction: Prediction, index: Any) -> None:
-        start, end = self.index(prediction.outputs)
-        record.probability = float(self.probabilities(prediction.logits)[[0, 1], [start, end]].prod())
-        record.target, record.answer = tuple(index), ""
-        if text.tokens["sequence_ids"][start] == 1 and record.pair:
-            record.answer_offsets = trimmed(
-                record.pair, int(text.offsets[start, 0]), int(text.offsets[end, 1])
-            )
-            record.answer = record.pair[slice(*record.answer_offsets)]
+    def record(
+        self,
+        records: Sequence[ExplanationRecord],
+        texts: Sequence[Encoded],
+        prediction: Prediction,
+        indices: list[Any] | None,
+    ) -> None:
+        assert indices is not None
+        spans = self.index(prediction.outputs)
+        for record, text, logits, (start, end), index in zip(
+            records, texts, prediction.logits, spans, indices, strict=True
+        ):
+            record.probability = float(self.probabilities(logits)[[0, 1], [start, end]].prod())
+            record.target, record.answer = tuple(index), ""
+            if text.tokens["sequence_ids"][start] == 1 and record.pair:
+                record.answer_offsets = trimmed(
+                    record.pair, int(text.offsets[start, 0]), int(text.offsets[end, 1])
+                )
+                record.answer = record.pair[slice(*record.answer_offsets)]
 
     def join_windows(self, text: Tokens, parts: Sequence[Prediction]) -> tuple[Sequence[int], Prediction]:
         """The answer is the best span of any window, and that window is explained."""

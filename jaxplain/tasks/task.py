@@ -37,9 +37,9 @@ _TASKS: dict[str, type["Task"]] = {}
 
 
 class Prediction(NamedTuple):
-    """For one text, on the host."""
+    """On the host, for one text; or for a chunk, with an entry for each."""
 
-    logits: Float[np.ndarray, "C *N"]
+    logits: Any  # [C], or [C, N] where each token has its own
     outputs: Outputs
 
 
@@ -210,13 +210,19 @@ class Task(ABC):
         """Whether a text's classes share one softmax."""
         return False
 
-    def reported(self, logits: Float[np.ndarray, " C"]) -> Float[np.ndarray, " C"]:
+    def reported(self, logits: Float[np.ndarray, "... C"]) -> Float[np.ndarray, "... C"]:
         """What a result shows as `probability`."""
         return logits if self.config.reports_logit else self.probabilities(logits)
 
     @abstractmethod
-    def record(self, record: ExplanationRecord, text: Encoded, prediction: Prediction, index: Any) -> None:
-        """Write down the prediction, and the explained index, which is None for a function."""
+    def record(
+        self,
+        records: Sequence[ExplanationRecord],
+        texts: Sequence[Encoded],
+        prediction: Prediction,
+        indices: list[Any] | None,
+    ) -> None:
+        """Write down each text's prediction and explained index. A function has no `indices`."""
 
     @abstractmethod
     def join_windows(self, text: Tokens, parts: Sequence[Prediction]) -> tuple[Sequence[int], Prediction]:

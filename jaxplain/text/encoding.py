@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,6 +13,7 @@ import tokenizers
 from jaxtyping import Bool, Int
 
 from jaxplain.errors import JaxplainError
+from jaxplain.ragged import bounds_of, slices, spread
 from jaxplain.records import Span
 from jaxplain.text.words import group_words
 
@@ -35,7 +37,7 @@ class Encoded:
 
     tokens: Tokens
     offsets: Int[np.ndarray, "N 2"]
-    word_spans: list[Span]
+    word_spans: Int[np.ndarray, "W 2"]
     keeps_end: bool = False  # when it is cut
     truncated: bool = False
     source_spans: tuple[Span, ...] = ()
@@ -56,13 +58,11 @@ class Encoded:
         """With these tokens, and only their words."""
         in_word = tokens["word_ids"] >= 0
         words, tokens["word_ids"][in_word] = np.unique(tokens["word_ids"][in_word], return_inverse=True)
-        return replace(
-            self, tokens=tokens, offsets=offsets, word_spans=[self.word_spans[own] for own in words]
-        )
+        return replace(self, tokens=tokens, offsets=offsets, word_spans=self.word_spans[words])
 
     def words_of(self, sequence: int) -> list[Span]:
         words = np.unique(self.tokens["word_ids"][self.tokens["sequence_ids"] == sequence])
-        return [self.word_spans[word] for word in words]
+        return [(start, end) for start, end in self.word_spans[words].tolist()]
 
     def covering(self, spans: Iterable[Span], sequence: int) -> Bool[np.ndarray, " N"]:
         """The tokens of one text that overlap any of these spans of characters."""
@@ -160,6 +160,13 @@ class TextEncoder:
         """A model's vocabulary may be padded with ids that the tokenizer lacks."""
         return [self._backend.id_to_token(index) or "" if index < self.size else "" for index in ids]
 
+    def spell_all(self, ids: Int[np.ndarray, " N"]) -> np.ndarray:
+        """Each distinct id is looked up once."""
+        present = np.flatnonzero(seen := np.bincount(ids))
+        table = np.empty(len(seen), object)
+        table[present] = self.spell(present.tolist())
+        return table[ids]
+
     def decode(self, ids: Sequence[int]) -> str:
         return self._backend.decode(ids, skip_special_tokens=False)
 
@@ -173,29 +180,50 @@ class TextEncoder:
         return self._backend.decode_batch([[index] for index in range(self.size)], skip_special_tokens=False)
 
     def __call__(self, texts: Sequence[str], pairs: Sequence[str | None]) -> list[Encoded]:
-        groups = [(text,) if pair is None else (text, pair) for text, pair in zip(texts, pairs, strict=True)]
-        flat = [text for group in groups for text in group]
-        pieces = iter(self._backend.encode_batch(flat, add_special_tokens=False))
-        return [self._assemble(group, [next(pieces) for _ in group]) for group in groups]
+        """All are views of the same flat arrays."""
+        frames = [self._frames[1 if pair is None else 2] for pair in pairs]
+        passages = [
+            text if sequence == 0 else pair or ""
+            for text, pair, frame in zip(texts, pairs, frames, strict=True)
+            for sequence, _, _ in frame
+            if sequence >= 0
+        ]
+        found = self._backend.encode_batch(passages, add_special_tokens=False)
+        sizes = list(map(len, found))
+        own_offsets = _flat(chain.from_iterable(own.offsets for own in found)).reshape(-1, 2)
+        words = group_words(passages, own_offsets, _flat(own.word_ids for own in found), bounds_of(sizes))
 
-    def _assemble(self, texts: Sequence[str], pieces: Sequence[tokenizers.Encoding]) -> Encoded:
-        table: list[tuple[int, ...]] = []
-        spans: list[Span] = []
-        for sequence, special_id, kind in self._frames[len(texts)]:
-            if sequence < 0:
-                table.append((special_id, kind, -1, -1, 0, 0))
-                continue
-            own, offsets = pieces[sequence], pieces[sequence].offsets
-            words, own_spans = group_words(texts[sequence], offsets, own.word_ids)
-            table += [
-                (index, kind, sequence, len(spans) + word, *offset)
-                for index, word, offset in zip(own.ids, words, offsets, strict=True)
-            ]
-            spans += own_spans
-        columns = np.array(table, np.int32).reshape(-1, 6).T
-        tokens = dict(zip(("input_ids", "token_type_ids", "sequence_ids", "word_ids"), columns, strict=False))
-        tokens["special_tokens_mask"] = (tokens["sequence_ids"] < 0).astype(np.int32)
-        return Encoded(tokens, columns[4:].T, spans, self.settings.keeps_end)
+        # An entry of a frame stands for one special token, or for all tokens of a passage.
+        entries = _flat(chain.from_iterable(frames)).reshape(-1, 3).T
+        is_passage, first_entries = entries[0] >= 0, bounds_of(list(map(len, frames)))
+        repeats = np.ones(len(is_passage), int)
+        repeats[is_passage] = sizes
+        sequences, ids, types = np.repeat(entries, repeats, 1)
+        bounds, word_bounds = (
+            bounds_of(repeats)[first_entries],
+            words.bounds[bounds_of(is_passage)[first_entries]],
+        )
+
+        in_text, word_ids, offsets = sequences >= 0, np.full_like(ids, -1), np.zeros((len(ids), 2), np.int32)
+        ids[in_text], offsets[in_text] = _flat(own.ids for own in found), own_offsets
+        word_ids[in_text] = words.ids - spread(word_bounds[:-1], bounds)[in_text]
+        special = (~in_text).astype(np.int32)
+
+        def view(own: slice, own_words: slice) -> Encoded:
+            tokens = {
+                "input_ids": ids[own],
+                "token_type_ids": types[own],
+                "sequence_ids": sequences[own],
+                "word_ids": word_ids[own],
+                "special_tokens_mask": special[own],
+            }
+            return Encoded(tokens, offsets[own], words.spans[own_words], self.settings.keeps_end)
+
+        return list(map(view, slices(bounds), slices(word_bounds)))
+
+
+def _flat(lists: Iterable[Iterable[Any]]) -> Int[np.ndarray, " total"]:
+    return np.fromiter(chain.from_iterable(lists), np.int32)
 
 
 def without_offsets(kind: type) -> JaxplainError:

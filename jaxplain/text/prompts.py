@@ -18,7 +18,7 @@ from jaxplain.errors import JaxplainError, summary
 from jaxplain.records import RESPONSE, Item, Span, source_sequence
 from jaxplain.text.encoding import Encoded, Settings, TextEncoder, Tokenizer, Tokens, without_offsets
 from jaxplain.text.sources import Deleter, with_sources
-from jaxplain.text.words import group_words, trimmed
+from jaxplain.text.words import trimmed, words_of_one
 
 USUAL_TEMPLATE = "Context: {pair}\n\nQuery: {text}"
 BETWEEN_MESSAGES = "\n\n"  # in a chat's `text`
@@ -88,17 +88,17 @@ class PromptEncoder(TextEncoder):
         found = self._backend.encode("".join(piece.text for piece in pieces), add_special_tokens=False)
         starts, ends = np.array(found.offsets, np.int32).reshape(-1, 2).T
         sequences, word_ids = np.full((2, len(starts)), -1, np.int32)
-        offsets, spans, begin = np.zeros((len(starts), 2), np.int32), list[Span](), 0
+        offsets, spans, begin = np.zeros((len(starts), 2), np.int32), np.zeros((0, 2), int), 0
         pieces_of = np.array(found.word_ids, object)
         for piece in pieces:
             size = len(piece.text)
             own = (ends > begin) & (starts < begin + size) & (sequences < 0) & (piece.sequence >= 0)
             if own.any():
                 within = np.stack([starts[own] - begin, ends[own] - begin], -1).clip(0, size)
-                words, own_spans = group_words(piece.text, within.tolist(), pieces_of[own].tolist())
-                sequences[own], word_ids[own] = piece.sequence, len(spans) + np.array(words)
+                words = words_of_one(piece.text, within, pieces_of[own].tolist())
+                sequences[own], word_ids[own] = piece.sequence, len(spans) + words.ids
                 offsets[own] = piece.start + within
-                spans += [(piece.start + start, piece.start + end) for start, end in own_spans]
+                spans = np.concatenate([spans, piece.start + words.spans])
             begin += size
         text = Encoded(_tokens(self._checked(found.ids), sequences, word_ids), offsets, spans)
         text = with_sources(
@@ -120,16 +120,17 @@ class PromptEncoder(TextEncoder):
             ids, (response, offsets) = list(response), self._decoded(response)
         found = self._backend.encode(response, add_special_tokens=False)
         pieces_of = [found.char_to_word(max(end - 1, start)) for start, end in offsets]
-        words, spans = group_words(response, offsets, pieces_of)
-        own = _tokens(ids, np.full(len(ids), RESPONSE), len(prompt.word_spans) + np.array(words, int))
+        spans = np.array(offsets, np.int32).reshape(-1, 2)
+        words = words_of_one(response, spans, pieces_of)
+        own = _tokens(ids, np.full(len(ids), RESPONSE), len(prompt.word_spans) + words.ids)
         own["source_ids"] = np.full(len(ids), -1, np.int32)
         without, size = prompt.rewritten, len(prompt.offsets)
         assert without is not None
         return replace(
             prompt,
             tokens={name: np.concatenate([values, own[name]]) for name, values in prompt.tokens.items()},
-            offsets=np.concatenate([prompt.offsets, np.array(offsets, np.int32).reshape(-1, 2)]),
-            word_spans=prompt.word_spans + spans,
+            offsets=np.concatenate([prompt.offsets, spans]),
+            word_spans=np.concatenate([prompt.word_spans, words.spans]),
             response=response,
             rewritten=lambda removed: np.concatenate([without(removed[:size]), own["input_ids"]]),
         )

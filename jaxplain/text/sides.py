@@ -58,8 +58,8 @@ def _after(prompt: str, text: Encoded) -> Encoded:
     if not prompt:
         return text
     text = text.as_template(text.offsets[:, 1] <= len(prompt))
-    spans = [(max(start - len(prompt), 0), max(end - len(prompt), 0)) for start, end in text.word_spans]
-    return replace(text, offsets=np.maximum(text.offsets - len(prompt), 0), word_spans=spans)
+    offsets, spans = (np.maximum(own - len(prompt), 0) for own in (text.offsets, text.word_spans))
+    return replace(text, offsets=offsets, word_spans=spans)
 
 
 def _joined(first: Encoded, second: Encoded) -> Encoded:
@@ -67,4 +67,4 @@ def _joined(first: Encoded, second: Encoded) -> Encoded:
     later = second.tokens | {"word_ids": np.where(words >= 0, words + len(first.word_spans), -1)}
     tokens = {name: np.concatenate([own, later[name]]) for name, own in first.tokens.items()}
     offsets = np.concatenate([first.offsets, second.offsets])
-    return _Sides(tokens, offsets, first.word_spans + second.word_spans, first.keeps_end)
+    return _Sides(tokens, offsets, np.concatenate([first.word_spans, second.word_spans]), first.keeps_end)

@@ -10,10 +10,14 @@ from jaxplain.text.encoding import Tokens, length, take
 Window = Int[np.ndarray, " n"]  # places in the whole text
 
 
+def fits(tokens: Tokens, max_length: int) -> bool:
+    return length(tokens) <= max_length or "side_ids" in tokens  # each side was cut to fit
+
+
 def windows_of(tokens: Tokens, max_length: int) -> list[Window]:
     """Each holds the special tokens, the shorter text of a pair, and a stretch of the longer."""
     everything = np.arange(length(tokens))
-    if len(everything) <= max_length or "side_ids" in tokens:  # each side was cut to fit
+    if fits(tokens, max_length):
         return [everything]
     sequences = tokens["sequence_ids"]
     slides = sequences == int((sequences == 1).sum() >= (sequences == 0).sum())

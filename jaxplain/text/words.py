@@ -2,8 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import numpy as np
+from jaxtyping import Bool, Int
+
+from jaxplain.ragged import bounds_of, counts, spread
 from jaxplain.records import Span
 
 _JOINER = "\u200d"
@@ -29,38 +34,73 @@ def spaced_words(text: str) -> list[Span]:
     return [match.span() for match in re.finditer(r"\S+", text)]
 
 
+class Words(NamedTuple):
+    """Of several texts, end to end."""
+
+    ids: Int[np.ndarray, " tokens"]  # into `spans`
+    spans: Int[np.ndarray, "words 2"]  # each within its own text
+    bounds: Int[np.ndarray, " texts+1"]
+
+
+def _where(
+    codes: Int[np.ndarray, " characters"], holds: Callable[[str], bool]
+) -> Bool[np.ndarray, " characters"]:
+    present = np.flatnonzero(seen := np.bincount(codes))
+    table = np.zeros(len(seen), bool)
+    table[present] = [holds(chr(code)) for code in present.tolist()]
+    return table[codes]
+
+
+def _inked(
+    text: str, edges: Int[np.ndarray, " texts+1"], offsets: Int[np.ndarray, "tokens 2"]
+) -> tuple[Bool[np.ndarray, " tokens"], Int[np.ndarray, " inked"], Int[np.ndarray, " inked"]]:
+    """Which tokens are more than white space, and where those start and end without it."""
+    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32).astype(np.intp)
+    is_ink = ~_where(codes, str.isspace)
+    ink, (first, stop) = np.flatnonzero(is_ink), bounds_of(is_ink)[offsets.T]
+    inked = first < stop
+    starts, ends = ink[first[inked]], ink[stop[inked] - 1] + 1
+    if not text.isascii():
+        may_end = np.append(~_where(codes, _continues_a_character), True)
+        may_end[1:] &= codes != ord(_JOINER)
+        may_end[edges] = True
+        ends = np.flatnonzero(may_end)[bounds_of(may_end)[ends]]
+    return inked, starts, ends
+
+
 def group_words(
-    text: str, offsets: Sequence[Span], pieces_of: Sequence[int | None]
-) -> tuple[list[int], list[Span]]:
+    texts: Sequence[str],
+    offsets: Int[np.ndarray, "tokens 2"],
+    pieces_of: Int[np.ndarray, " tokens"],
+    bounds: Int[np.ndarray, " texts+1"],
+) -> Words:
     """Each token's word, and each word's span.
 
-    These are the tokenizer's own words, except that a token of white space joins the next word, and that
-    no word ends inside what a reader sees as one character.
+    These are the tokenizer's own words, which the tokens are `pieces_of`, except that a token of white space
+    joins the next word, and that no word ends inside what a reader sees as one character.
     """
-    word_ids: list[int] = []
-    spans: list[Span] = []
-    previous, may_combine = None, not text.isascii()
-    for (start, end), owner in zip(offsets, pieces_of, strict=True):
-        if not text[
-            start:end
-        ].isalnum():  # most tokens have nothing to trim, and this loop bounds a GPU's speed
-            start, end = trimmed(text, start, end)
-        if start == end:
-            word_ids.append(len(spans) - (owner == previous and bool(spans)))
-            continue
-        while (
-            may_combine
-            and end < len(text)
-            and (_continues_a_character(text[end]) or text[end - 1] == _JOINER)
-        ):
-            end += 1
-        if spans and (owner == previous or start < spans[-1][1]):
-            spans[-1] = spans[-1][0], max(end, spans[-1][1])
-        else:
-            spans.append((start, end))
-        previous = owner
-        word_ids.append(len(spans) - 1)
-    if word_ids and not spans:
-        spans.append((0, len(text)))
-    last = len(spans) - 1
-    return [word if word < last else last for word in word_ids], spans
+    edges, text_of = bounds_of(list(map(len, texts))), spread(np.arange(len(texts)), bounds)
+    inked, starts, ends = _inked("".join(texts), edges, offsets + edges[text_of, None])
+    reached = np.maximum.accumulate(np.append(0, ends))  # before each inked token, and after the last
+
+    before = bounds_of(inked)[:-1]
+    previous_text, previous_word = (np.append(-1, own[inked])[before] for own in (text_of, pieces_of))
+    continues = (previous_text == text_of) & (previous_word == pieces_of)
+    opens = inked & ~continues
+    opens[inked] &= starts >= reached[:-1]
+
+    # A text of nothing but white space is one word.
+    opened = counts(opens, bounds)
+    word_bounds = bounds_of(np.maximum(opened, bounds[1:] > bounds[:-1]))
+    ids = bounds_of(opens)[1:] - (inked | continues) + (word_bounds - bounds_of(opened))[text_of]
+    ids = np.minimum(ids, word_bounds[text_of + 1] - 1)
+
+    spans = np.stack([spread(edges[:-1], word_bounds), spread(edges[1:], word_bounds)], -1)
+    firsts = np.flatnonzero(opens[inked])
+    spans[ids[opens], 0], spans[ids[opens], 1] = starts[firsts], reached[np.append(firsts, len(starts))[1:]]
+    return Words(ids, spans - spread(edges[:-1], word_bounds)[:, None], word_bounds)
+
+
+def words_of_one(text: str, offsets: Int[np.ndarray, "tokens 2"], pieces_of: Sequence[int | None]) -> Words:
+    known = np.array([-1 if own is None else own for own in pieces_of], int)
+    return group_words([text], offsets, known, bounds_of([len(known)]))

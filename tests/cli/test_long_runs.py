@@ -69,6 +69,23 @@ def test_two_hosts_with_two_devices_each(name, tmp_path):
     assert_whole(output)
 
 
+def test_each_host_writes_its_own_rows(tmp_path):
+    arguments, _ = command("explain", tmp_path)
+    for process in on_two_hosts([*arguments, "--per-host"]):
+        finish(process)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "in.tsv",
+        "out.host-0.jsonl",
+        "out.host-1.jsonl",
+    ]
+    expected = explainer().explain(sentences(23))
+    for host in (0, 1):
+        for ours, own in zip(
+            jx.load_results(tmp_path / f"out.host-{host}.jsonl"), expected[host::2], strict=True
+        ):
+            assert ours.row == own.row and error(ours.scores["gradsam"], own.scores["gradsam"]) < 1e-4
+
+
 @pytest.mark.parametrize("name", ["explain", "evaluate"])
 def test_killed_and_resumed_on_one_device(name, tmp_path):
     arguments, output = command(name, tmp_path)

@@ -1,6 +1,7 @@
 """What jaxplain does differently on an accelerator, run on a CPU. A model's new name makes it trace anew."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 
 import jaxplain as jx
 from jaxplain.cli import backend
+from jaxplain.devices import engine, layouts, processor
 from jaxplain.devices.memory import needed_bytes
 from jaxplain.jobs import hosts
 from jaxplain.scoring import pure
@@ -93,3 +95,53 @@ def test_under_slurm_a_lone_task_takes_all_its_gpus(tasks, devices, monkeypatch)
     monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
     backend.join_hosts(SimpleNamespace(coordinator=None, hosts=None, host_index=None, distributed=True))
     assert given["local_device_ids"] == devices
+
+
+@pytest.mark.slow
+def test_an_accelerator_gets_few_full_programs_that_never_wait_for_the_host(pretend, monkeypatch):
+    events, fills, programs = [], [], []
+    start, unpacked, planned = engine.Engine._start, engine._unpacked, engine.planned_bytes
+
+    def starting(self, work, part, batch):
+        events.append("start")
+        fills.append(
+            (
+                sum(len(work.texts[own]["input_ids"]) for row in part.rows for own in row),
+                batch.rows * self.copies,
+                part.width,
+            )
+        )
+        return start(self, work, part, batch)
+
+    monkeypatch.setattr(engine.Engine, "_start", starting)
+    monkeypatch.setattr(engine, "_unpacked", lambda *given: events.append("wait") or unpacked(*given))
+    monkeypatch.setattr(engine, "planned_bytes", lambda own: programs.append(own.as_text()) or planned(own))
+    pretend()
+    own = jx.Explainer(model().configured(name="gpu"), tokenizer(), batch_tokens=512)
+    own.explain(sentences(1500, longest=24))
+
+    (program,) = programs
+    assert not re.search(r"callback|infeed|outfeed|stablehlo\.(send|recv|all_|collective)", program)
+    assert events[:3] == ["start", "start", "wait"]
+    tokens, rows, widths = np.array(fills).T
+    assert set(widths) == {128} and tokens.sum() > 0.9 * (rows * widths).sum()
+
+
+@pytest.mark.parametrize("flags", ["avx2 fma", "avx2 avx512_bf16"])
+def test_emulated_bfloat16_is_said_to_be_slower(flags, monkeypatch, tmp_path, recwarn):
+    (tmp_path / "cpuinfo").write_text(f"flags: {flags}")
+    monkeypatch.setattr(processor, "_DESCRIPTION", tmp_path / "cpuinfo")
+    monkeypatch.setattr(processor, "_lacks_bfloat16", processor._lacks_bfloat16.__wrapped__)
+    for settings in ({}, {"dtype": "bfloat16"}, {"dtype": "bfloat16", "weight_dtype": "bfloat16"}):
+        jx.Explainer(checkpoint(), **settings)
+    assert sum("float32 is faster" in str(own.message) for own in recwarn) == ("bf16" not in flags)
+
+
+def test_one_sentence_gets_transposed_kernels_only_with_memory_to_spare(monkeypatch):
+    def arrays(**settings):
+        return len(jax.tree.leaves(layouts.for_few_rows(model().configured(**settings))))
+
+    plain = len(jax.tree.leaves(model()))
+    assert arrays() > plain == arrays(save_memory=True)
+    monkeypatch.setattr(layouts, "usable_bytes", lambda: 1000)
+    assert arrays() == plain

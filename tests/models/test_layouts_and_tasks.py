@@ -82,8 +82,9 @@ def ends(monkeypatch):
         def logit(self, logits, row, output):
             return logits[output.positions, output.classes]
 
-        def record(self, record, text, prediction, index):
-            record.target = index
+        def record(self, records, texts, prediction, indices):
+            for record, index in zip(records, indices, strict=True):
+                record.target = index
 
     return jx.load_model(checkpoint("bert", "qa"), task="ends")
 

@@ -1,0 +1,48 @@
+"""Copies of a model whose kernels are laid out once for their products, and not in every call."""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from jaxplain.arrays import aligned_empty, transposed_bands
+from jaxplain.devices.memory import usable_bytes
+from jaxplain.devices.sharding import mesh_of
+from jaxplain.models.layers import Linear
+from jaxplain.models.transformer import Transformer
+
+FEW_ROWS = 64  # of a product, up to which the weights are better on the left
+_SPARE_SHARE = 1 / 8  # of the working memory, for a second copy of the kernels
+
+
+def _linears(model: nnx.Module) -> Iterator[Linear]:
+    """Weights that are kept in bfloat16 get no copy, since their point is to save memory."""
+    layers = (layer for _, layer in nnx.iter_modules(model) if isinstance(layer, Linear))
+    return (layer for layer in layers if layer.arrays[0].dtype != jnp.bfloat16)
+
+
+def with_rounded_kernels(model: Transformer) -> Transformer:
+    if model.config.dtype != "bfloat16":
+        return model
+    model = nnx.clone(model)
+    for layer in _linears(model):
+        kernel = layer.arrays[0].astype(jnp.bfloat16)
+        layer.rounded = kernel, kernel.T
+    return model
+
+
+def for_few_rows(model: Transformer) -> Transformer:
+    """On a CPU with memory to spare, with each kernel's transpose beside it."""
+    config, size = model.config, sum(layer.arrays[0].nbytes for layer in _linears(model))
+    saves_memory = config.save_memory or mesh_of(model) or size > _SPARE_SHARE * usable_bytes()
+    if jax.default_backend() != "cpu" or config.dtype == "bfloat16" or saves_memory or not size:
+        return model
+    model = nnx.clone(model)
+    for layer in _linears(model):
+        kernel = layer.arrays[0]
+        transposed = aligned_empty(kernel.shape[::-1], kernel.dtype)
+        np.concatenate(transposed_bands(np.asarray(kernel)), -1, out=transposed)
+        layer.transposed = jax.device_put(transposed, kernel.sharding, may_alias=True)
+    return model

@@ -1,0 +1,126 @@
+"""Work on a whole chunk gives what work on one text at a time does."""
+
+import copy
+import dataclasses
+import pickle
+import threading
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxplain as jx
+from jaxplain.deferred import peek
+from jaxplain.ragged import bounds_of
+from jaxplain.text.encoding import TextEncoder
+from jaxplain.text.words import group_words, trimmed
+from tests.families import PAIRS, TEXTS, explainer, model, sentences, tokenizer
+
+LISTS = ("tokens", "offsets", "sequence_ids", "word_ids", "words", "word_offsets", "word_sequence_ids")
+
+
+def words_token_by_token(text, offsets, pieces_of):
+    def is_glued(place):
+        mark = unicodedata.category(text[place]).startswith("M")
+        return mark or text[place] in "\u200d\U0001f3fd" or text[place - 1] == "\u200d"
+
+    ids, spans, previous = [], [], None
+    for offset, owner in zip(offsets, pieces_of, strict=True):
+        start, end = trimmed(text, *offset)
+        if start == end:
+            ids.append(len(spans) - (owner == previous))
+            continue
+        while end < len(text) and is_glued(end):
+            end += 1
+        if owner == previous or spans and start < spans[-1][1]:
+            spans[-1][1] = max(end, spans[-1][1])
+        else:
+            spans.append([start, end])
+        previous = owner
+        ids.append(len(spans) - 1)
+    spans = spans or [[0, len(text)]] * bool(ids)
+    return [min(own, len(spans) - 1) for own in ids], spans
+
+
+@st.composite
+def tokenised(draw):
+    text = draw(st.text("ab \n\u0301\u200d\U0001f3fd\u3000很", max_size=8))
+    place = st.integers(0, len(text))
+    offsets = sorted(map(sorted, draw(st.lists(st.tuples(place, place), max_size=6))))
+    return (
+        text,
+        offsets,
+        sorted(draw(st.lists(st.integers(-1, 3), min_size=len(offsets), max_size=len(offsets)))),
+    )
+
+
+@settings(max_examples=300)
+@given(st.lists(tokenised(), min_size=1, max_size=4))
+def test_words_of_many_texts_are_those_of_each(cases):
+    texts, offsets, pieces = zip(*cases, strict=True)
+    bounds = bounds_of([len(own) for own in offsets])
+    found = group_words(
+        texts, np.array(sum(offsets, []), int).reshape(-1, 2), np.array(sum(pieces, []), int), bounds
+    )
+    for number, case in enumerate(cases):
+        first, last = found.bounds[number : number + 2]
+        ids = found.ids[bounds[number] : bounds[number + 1]] - first
+        assert (ids.tolist(), found.spans[first:last].tolist()) == words_token_by_token(*case)
+
+
+def unread():
+    result = explainer().explain(TEXTS, pairs=PAIRS)[1]
+    assert all(isinstance(peek(result, name), np.ndarray) for name in LISTS)
+    return result
+
+
+@pytest.mark.parametrize(
+    "fields_of",
+    [
+        vars,
+        dataclasses.asdict,
+        lambda own: own.__dict__,
+        lambda own: vars(copy.copy(own)),
+        lambda own: vars(copy.deepcopy(own)),
+        lambda own: vars(dataclasses.replace(own)),
+        lambda own: vars(pickle.loads(pickle.dumps(own))),
+    ],
+)
+def test_lists_are_there_however_they_are_reached(fields_of):
+    found, expected = fields_of(unread()), unread()
+    assert set(found) == {field.name for field in dataclasses.fields(jx.Explanation)}
+    for name in LISTS:
+        assert type(found[name]) is list and found[name] == getattr(expected, name)
+    assert found["words"][:2] == ["who", "lives"] and found["offsets"][1] == (0, 3)
+    assert type(found["word_ids"][0]) is type(found["offsets"][1][0]) is int
+
+
+def test_a_changed_list_is_what_is_saved(tmp_path):
+    results = explainer().explain([*TEXTS, ""])
+    results[0].words[0] = "THE"
+    results[1].tokens = [own.upper() for own in results[1].tokens]
+    results.save(tmp_path / "a.parquet")
+    for saved, own in zip(jx.load_results(tmp_path / "a.parquet"), results, strict=True):
+        assert all(getattr(saved, name) == getattr(own, name) for name in LISTS)
+    assert results[0].words[0] == "THE" and not hasattr(results[2], "wordz")
+
+
+def test_a_list_is_tokenised_ahead_and_a_stream_is_not(monkeypatch):
+    threads, call = [], TextEncoder.__call__
+    monkeypatch.setattr(
+        TextEncoder, "__call__", lambda *given: threads.append(threading.current_thread()) or call(*given)
+    )
+    own, texts = jx.Explainer(model(), tokenizer(), chunk_size=4), sentences(10)
+    ahead, stream = own.explain(texts), iter(texts)
+    assert len(threads) == 3 and threading.current_thread() not in threads
+    results = own.iter_explain(stream)
+    assert next(results).tokens == ahead[0].tokens and next(stream) == texts[4]
+
+
+def test_a_bad_text_further_on_does_not_hold_back_those_before():
+    results = jx.Explainer(model(), tokenizer(), chunk_size=4).iter_explain([*sentences(4), 7, "a"])
+    assert [next(results).row for _ in range(4)] == [0, 1, 2, 3]
+    with pytest.raises(jx.JaxplainError, match="Text 4"):
+        next(results)
