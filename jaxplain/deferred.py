@@ -35,7 +35,8 @@ class Deferring(_HasAttributes):
     def __getattr__(self, name: str) -> Any:
         if name == "_source" or name not in _source_of(self)[0]:
             return object.__getattribute__(self, name)
-        array = _stored(self, name)
+        columns, number = self._source
+        array = columns[name].values[columns[name].places[number]]
         return super().__dict__.setdefault(
             name, list(map(tuple, array.tolist())) if array.ndim == 2 else array.tolist()
         )
@@ -45,18 +46,14 @@ def _source_of(holder: Deferring) -> tuple[Mapping[str, Column], int]:
     return getattr(holder, "_source", ({}, 0))
 
 
-def _stored(holder: Deferring, name: str) -> np.ndarray:
-    columns, number = holder._source
-    return columns[name].values[columns[name].places[number]]
-
-
 def defer(holder: Deferring, columns: Mapping[str, Column], number: int) -> None:
     holder._source, own = (columns, number), super(Deferring, holder).__dict__
     for name in columns:
         own.pop(name, None)
 
 
-def peek(holder: Deferring, name: str) -> Any:
-    """The field's list if it has been read or set, and else its array."""
-    own = super(Deferring, holder).__dict__
-    return own[name] if name in own else _stored(holder, name)
+def peek(holder: Deferring) -> dict[str, Any]:
+    """All fields, with an array for each list that has not been read or set."""
+    columns, number = _source_of(holder)
+    unread = {name: values[places[number]] for name, (values, places) in columns.items()}
+    return unread | super(Deferring, holder).__dict__

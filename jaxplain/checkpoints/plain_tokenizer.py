@@ -70,11 +70,11 @@ def _as_word_pieces(backend: tokenizers.Tokenizer, model: Json, settings: Json) 
 
 
 def _as_roberta(backend: tokenizers.Tokenizer, model: Json, settings: Json) -> None:
-    merges = [tuple(own.split(" ") if isinstance(own, str) else own) for own in model["merges"]]
+    merges: Any = [tuple(own.split(" ") if isinstance(own, str) else own) for own in model["merges"]]
     backend.model = models.BPE(model["vocab"], merges, continuing_subword_prefix="", end_of_word_suffix="")
     adds_space = settings.get("add_prefix_space", False)
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(adds_space), decoders.ByteLevel()
-    last, first = ((settings[own], backend.token_to_id(settings[own])) for own in ("sep_token", "cls_token"))
+    last, first = ((settings[own], model["vocab"][settings[own]]) for own in ("sep_token", "cls_token"))
     backend.post_processor = processors.RobertaProcessing(
         last, first, settings.get("trim_offsets", True), adds_space
     )

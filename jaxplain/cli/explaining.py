@@ -161,7 +161,7 @@ def explain_texts(given: Explain) -> None:
         )
     if given.per_host and not (given.distributed and given.output):
         raise JaxplainError("--per-host writes a file for each host. Give --distributed and --output too.")
-    asked = _asked(given) | {"per_host": given.per_host}
+    asked: dict[str, Any] = _asked(given) | {"per_host": given.per_host}
     typed = _typed_examples(given, given.texts) if given.texts else None
     with _started(given, check_explanations_path, given.per_host) as (explainer, arguments, output, shows):
         config, given = explainer.params.config, replace(given, quiet=given.quiet or not shows)

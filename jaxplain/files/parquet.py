@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from operator import attrgetter
+from operator import itemgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -102,14 +102,14 @@ def _scores(arrow: ModuleType, each: Sequence[dict[str, Any]], kind: Any) -> Any
     return arrow.ListArray.from_arrays(bounds_of(list(map(len, each))), structs)
 
 
-def _column(arrow: ModuleType, holders: Sequence[Any], name: str, kind: Any) -> Any:
+def _column(arrow: ModuleType, rows: Sequence[dict[str, Any]], name: str, kind: Any) -> Any:
+    values = list(map(itemgetter(name.removesuffix("_positions")), rows))
     if name in _LISTS:
-        return _lists(arrow, [peek(own, name) for own in holders], kind)
-    values = list(map(attrgetter(name.removesuffix("_positions")), holders))
+        return _lists(arrow, values, kind)
     if name in SCORE_FIELDS:
         return _scores(arrow, values, kind)
     if name == "outputs" and any(values):
-        outputs, parts = [own for each in values for own in each], list(kind.value_type)
+        outputs, parts = [vars(own) for each in values for own in each], list(kind.value_type)
         columns = [_column(arrow, outputs, part.name, part.type) for part in parts]
         structs = arrow.StructArray.from_arrays(columns, fields=parts)
         return arrow.ListArray.from_arrays(bounds_of(list(map(len, values))), structs)
@@ -168,8 +168,8 @@ def write_parquet(records: Iterable[ExplanationRecord], path: str | Path) -> Non
         ThreadPoolExecutor(1, "jaxplain-writer") as background,
     ):
         writing = background.submit(lambda: None)
-        while group := list(islice(remaining, _ROWS_PER_GROUP)):
-            version = max(version, *map(format_of, group))
+        while some := [(peek(own), format_of(own)) for own in islice(remaining, _ROWS_PER_GROUP)]:
+            group, version = [row for row, _ in some], max(version, *(own for _, own in some))
             columns = [_column(arrow, group, field.name, field.type) for field in schema]
             writing.result()
             writing = background.submit(writer.write_table, arrow.Table.from_arrays(columns, schema=schema))

@@ -86,7 +86,7 @@ class LogitCache:
         )
         keys = []
         for place in slices(bounds_of(real.sum(1))):
-            keys.append(key := hashlib.blake2b(content[place], digest_size=16).digest())
+            keys.append(key := hashlib.blake2b(content[place].tobytes(), digest_size=16).digest())
             if self._is_new(key):
                 self._wait_for(key, {name: own[place] for name, own in columns.items()}, None)
         return keys

@@ -72,7 +72,7 @@ def test_words_of_many_texts_are_those_of_each(cases):
 
 def unread():
     result = explainer().explain(TEXTS, pairs=PAIRS)[1]
-    assert all(isinstance(peek(result, name), np.ndarray) for name in LISTS)
+    assert all(isinstance(peek(result)[name], np.ndarray) for name in LISTS)
     return result
 
 
