@@ -1,4 +1,4 @@
-"""The tables of performance.md, with a column for each file in `bench/results/speed/`."""
+"""The figures of performance.md and memory.md, from a file for each processor in `bench/results/speed/`."""
 
 from matplotlib.figure import Figure
 
@@ -16,65 +16,71 @@ def _only(job):
     return found
 
 
-def _table(lines):
-    """`lines` maps a label to a path into the results, and a format for what lies there."""
-    jobs = {path.partition(".")[0] for path, _ in lines.values()}
-    machines = {machine: found for machine, found in _machines().items() if jobs & found.keys()}
-
-    def cell(found, path, form):
-        try:
-            for key in path.split("."):
-                found = found[key]
-            return form(found) if callable(form) else form.format_map(found)
-        except KeyError:
-            return "not run"
-
-    rows = [(label, *(cell(own, *line) for own in machines.values())) for label, line in lines.items()]
-    return table(("", *machines), rows)
-
-
-_TUNED, _LOOP = "{speedup[pytorch_tuned]:.2f}×", "{speedup[pytorch_loop]:.1f}×"
-_PEAK = "{share_of_peak:.0%} of {peak_gflops:.0f} GFLOP/s"
-
-
-def _by_dtype(job, lines):
-    return _table(
-        {
-            f"{dtype}: {label}": (f"{job}.{dtype}", form)
-            for dtype in ("float32", "bfloat16")
-            for label, form in lines.items()
-            if dtype != "float32" or "Spearman" not in label
-        }
-    )
+_CURRENT = "Zen 3"
+_PEERS = {
+    "pytorch_tuned": "tuned PyTorch",
+    "pytorch_loop": "the loop",
+    "pytorch_script": "a PyTorch script",
+    "captum": "batched Captum",
+}
+_JOBS = {
+    "gradsam": "Grad-SAM on 256 sentences",
+    "reviews": "Grad-SAM on four reviews of 512 tokens",
+    "long_bert": "Grad-SAM on two texts of 2,048 tokens, with four BERT-base blocks",
+    "long_gpt2": "The same with four GPT-2 blocks",
+    "long_modernbert": "Grad-SAM on one text of 2,048 tokens, with ModernBERT-base",
+    "evaluation": "Eight methods against `aopc` and `log_odds`, on 16 sentences",
+    "integrated_gradients": "Integrated gradients in 25 steps, on 16 sentences",
+    "penalty": "Three training steps with a penalty on Grad-SAM",
+    "decoding": "48 new tokens after each of eight prompts, with a random model like SmolLM2-135M",
+    "one_sentence": "Grad-SAM on 16 sentences, each in a call of its own",
+    "command_line": "`jaxplain explain` on one sentence with DistilBERT, from its second run on",
+}
 
 
-def gradsam_speed():
-    lines = {
-        "texts a second": "{texts_per_second:.0f}",
-        "share of peak": _PEAK,
-        "over tuned PyTorch": _TUNED,
-        "over the loop": _LOOP,
-        "mean Spearman with float32": "{spearman_with_float32:.4f}",
-        "compiling, and peak memory": "{compile_seconds:.1f} s, {peak_gigabytes:.1f} GB",
-    }
-    return _by_dtype("gradsam", lines)
+def speeds():
+    found, rows = _machines()[_CURRENT], []
+    for job, label in _JOBS.items():
+        own = found[job].get("float32", found[job])
+        ratios = [
+            f"{own['speedup'][peer]:.2f}× as fast as {name}"
+            for peer, name in _PEERS.items()
+            if peer in own["speedup"]
+        ]
+        rows.append((f"`{job}`", label, f"{own['seconds']['jaxplain']:.1f} s", "; ".join(ratios)))
+    first, sharing, host = found["command_line"]["first_run_seconds"], found["sharing"], found["host"]
+    rows += [
+        (
+            "`command_line`",
+            "Its first run, which compiles",
+            f"{first['jaxplain']:.1f} s",
+            f"{found['command_line']['seconds']['pytorch_script'] / first['jaxplain']:.2f}× as fast as a PyTorch script",
+        ),
+        (
+            "`sharing`",
+            "Ten one-pass methods on 128 sentences",
+            f"{sharing['seconds']['ten_methods']:.1f} s",
+            f"{sharing['times_gradsam']['ten_methods']:.2f}× the time of Grad-SAM alone",
+        ),
+        (
+            "`host`",
+            "20,000 sentences to Parquet, with next to no model",
+            f"{host['seconds']['jaxplain']:.1f} s",
+            f"{host['times_tokenizer']:.1f}× the time of the tokenizer alone",
+        ),
+    ]
+    return table(("Job", "Work", "jaxplain takes", "That is"), rows)
 
 
-def long_speed():
-    jobs = {
-        "reviews": "BERT-base, reviews of 512 tokens",
-        "long_bert": "Four BERT-base blocks, 2,048 tokens",
-        "long_gpt2": "Four GPT-2 blocks, 2,048 tokens",
-        "long_modernbert": "ModernBERT-base, 2,048 tokens",
-    }
-    rows = []
-    for machine, found in _machines().items():
-        for job in filter(found.__contains__, jobs):
-            own = found[job]["float32"]
-            contestants = ("jaxplain", "pytorch_tuned", "pytorch_fused")
-            times = (f"{own['seconds'][name] / own['texts']:.2f} s" for name in contestants)
-            rows.append((f"`{job}`: {jobs[job]}", machine, *times, _TUNED.format_map(own)))
-    return table(("A text takes", "On", "jaxplain", "Tuned PyTorch", "Fused, no scores", "Over tuned"), rows)
+def other_processors():
+    ratios = [
+        f"{own['speedup']['pytorch_tuned']:.2f}× on {machine} (`{job}`, {dtype})"
+        for machine, found in _machines().items()
+        for job in ("gradsam", "long_bert")
+        for dtype in ("float32", "bfloat16")
+        if machine != _CURRENT and (own := found.get(job, {}).get(dtype))
+    ]
+    return f"On other processors, Grad-SAM's speed over tuned PyTorch was {', '.join(ratios)}. Zen 5's peer did not try `torch.compile`."
 
 
 def long_command():
@@ -121,77 +127,13 @@ def plot_lengths():
     return figure
 
 
-def evaluation_speed():
-    lines = {"time": "{seconds[jaxplain]:.0f} s", "share of peak": "{share_of_peak:.0%}"}
-    return _by_dtype("evaluation", lines | {"over tuned PyTorch": _TUNED, "over the loop": _LOOP})
-
-
-def other_speeds():
-    return _table(
-        {
-            "`sharing`: ten one-pass methods, in times `gradsam`'s time": (
-                "sharing",
-                "{times_gradsam[ten_methods]:.2f}",
-            ),
-            "`sharing`: `transformer_attribution`, likewise": (
-                "sharing",
-                "{times_gradsam[transformer_attribution]:.2f}",
-            ),
-            "`integrated_gradients`: 25 steps, over batched Captum": (
-                "integrated_gradients",
-                "{speedup[captum]:.2f}×",
-            ),
-            "`saliency`: gradient times input, over interpreto": ("saliency", "{speedup[interpreto]:.2f}×"),
-            "`penalty`: training steps with Grad-SAM, over tuned PyTorch": ("penalty", _TUNED),
-            "`one_sentence`: a call of `explain` each, over PyTorch": ("one_sentence", _TUNED),
-            "`command_line`: one sentence, second run; and a PyTorch script": (
-                "command_line",
-                "{seconds[jaxplain]:.1f} s; {seconds[pytorch_script]:.1f} s",
-            ),
-            "`command_line`: the first run; and `--help`": (
-                "command_line",
-                "{first_run_seconds[jaxplain]:.1f} s; {help_seconds:.2f} s",
-            ),
-            "`scaling`: 872 and 8,720 sentences, file to file": (
-                "scaling",
-                "{seconds[0]:.0f} s and {seconds[1]:.0f} s",
-            ),
-            "`host`: texts a second, with next to no model": ("host", "{texts_per_second:,.0f}"),
-        }
+def method_memory():
+    machine, own = _only("decompx")
+    steps = _machines()[_CURRENT]["integrated_gradients"]["peak_gigabytes_by_steps"]
+    return (
+        f"With BERT-base, `decompx` takes {own['peak_gigabytes']:.1f} GB for {own['tokens']} tokens on {machine}. On {_CURRENT}, "
+        f"`integrated_gradients` takes {steps['16']:.1f} GB for a sentence in 16 steps, and {steps['512']:.1f} GB in 512."
     )
 
 
-def _levels(own):
-    steps = zip(own["calls"], own["compilations"], own["resident_gigabytes"], strict=True)
-    return "; ".join(
-        f"{calls:,} calls: {size:.2f} ({programs})" for calls, programs, size in list(steps)[::2]
-    )
-
-
-def memory_use():
-    return _table(
-        {
-            "`integrated_gradients`: 16 and 512 steps": (
-                "integrated_gradients.peak_gigabytes_by_steps",
-                lambda own: f"{own['16']:.2f} and {own['512']:.2f}",
-            ),
-            "`decompx`: one text of 512 tokens": ("decompx", "{peak_gigabytes:.1f}"),
-            "`scaling`: 872 and 8,720 sentences": (
-                "scaling",
-                "{peak_gigabytes[0]:.2f} and {peak_gigabytes[1]:.2f}",
-            ),
-            "`mixed_calls`: resident memory (and programs compiled) so far": ("mixed_calls", _levels),
-        }
-    )
-
-
-TABLES = (
-    gradsam_speed,
-    long_speed,
-    long_command,
-    billion,
-    eight_billion,
-    evaluation_speed,
-    other_speeds,
-    memory_use,
-)
+TABLES = (speeds, other_processors, long_command, billion, eight_billion, method_memory)
