@@ -70,7 +70,7 @@ def main(arguments=None):
     if unknown := set(given.jobs) - set(JOBS):
         parser.error(f"no job {min(unknown)}")
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "A text past")
+        warnings.filterwarnings("ignore", "A text past|The head of|This processor has no")
         model = str(given.model or write_random_bert(Path(scratch)))
         setup = Setup(
             model=model,

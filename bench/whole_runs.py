@@ -61,7 +61,10 @@ def command_line(setup):
             script = Path(__file__).with_name("pytorch_script.py")
             jobs["pytorch_script"] = partial(run, sys.executable, script, model, SENTENCE)
         first = {name: job()[0] for name, job in jobs.items()}
-        times = interleaved(jobs | {"help": partial(run, *COMMAND, "--help")}, 2 * setup.rounds)
+        jobs["help"] = partial(run, *COMMAND, "--help")
+        # By each process's own clock, which leaves out the start of the one that watches it.
+        rounds = [{name: job()[0] for name, job in jobs.items()} for _ in range(2 * setup.rounds)]
+    times = {name: float(np.median([own[name] for own in rounds])) for name in jobs}
     extras = {"model": Path(model).name, "first_run_seconds": first, "help_seconds": times.pop("help")}
     return extras | compared(times)
 

@@ -49,12 +49,13 @@ def speeds():
         ]
         rows.append((f"`{job}`", label, f"{own['seconds']['jaxplain']:.1f} s", "; ".join(ratios)))
     first, sharing, host = found["command_line"]["first_run_seconds"], found["sharing"], found["host"]
+    script = found["command_line"]["seconds"]["pytorch_script"]
     rows += [
         (
             "`command_line`",
             "Its first run, which compiles",
             f"{first['jaxplain']:.1f} s",
-            f"{found['command_line']['seconds']['pytorch_script'] / first['jaxplain']:.2f}× as fast as a PyTorch script",
+            f"{script / first['jaxplain']:.2f}× as fast as a PyTorch script",
         ),
         (
             "`sharing`",
@@ -80,7 +81,10 @@ def other_processors():
         for dtype in ("float32", "bfloat16")
         if machine != _CURRENT and (own := found.get(job, {}).get(dtype))
     ]
-    return f"On other processors, Grad-SAM's speed over tuned PyTorch was {', '.join(ratios)}. Zen 5's peer did not try `torch.compile`."
+    return (
+        f"On other processors, Grad-SAM's speed over tuned PyTorch was {', '.join(ratios)}.\n"
+        "Zen 5's peer did not try `torch.compile`."
+    )
 
 
 def long_command():
@@ -131,8 +135,9 @@ def method_memory():
     machine, own = _only("decompx")
     steps = _machines()[_CURRENT]["integrated_gradients"]["peak_gigabytes_by_steps"]
     return (
-        f"With BERT-base, `decompx` takes {own['peak_gigabytes']:.1f} GB for {own['tokens']} tokens on {machine}. On {_CURRENT}, "
-        f"`integrated_gradients` takes {steps['16']:.1f} GB for a sentence in 16 steps, and {steps['512']:.1f} GB in 512."
+        f"With BERT-base, `decompx` takes {own['peak_gigabytes']:.1f} GB for {own['tokens']} tokens on {machine}.\n"
+        f"On {_CURRENT}, `integrated_gradients` takes {steps['16']:.1f} GB for a sentence in 16 steps, "
+        f"and {steps['512']:.1f} GB in 512."
     )
 
 

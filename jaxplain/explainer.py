@@ -26,6 +26,7 @@ from jaxplain.corpora.parts import PartsPipeline
 from jaxplain.corpora.pipeline import Long, Pipeline
 from jaxplain.corpora.similarity import SimilarityPipeline
 from jaxplain.corpora.zero_shot import ZeroShotPipeline
+from jaxplain.deferred import made
 from jaxplain.devices.engine import Engine
 from jaxplain.devices.processor import warn_if_emulated
 from jaxplain.errors import JaxplainError, check_choice, check_count, warn
@@ -247,7 +248,7 @@ class Explainer:
             for result in job.run(corpus, work, "Explaining", corpus.size, pipeline.prepared):
                 record = explanation_from_json(result) if job.serialises else result
                 cut = [pipeline.cut_warning] if record.truncated else []
-                for caution in record.notes + cut:
+                for caution in [*(made(record, "notes") or ()), *cut]:
                     if caution not in warned:
                         warned.add(caution)
                         warn(f"{caution} (First at row {record.row}.)")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -82,21 +82,31 @@ class _Snapshot:
     """One commit's files, fetched one by one: `snapshot_download` waits for ever on a Hub that is silent."""
 
     def __init__(self, name: str, revision: str | None) -> None:
-        from huggingface_hub import errors, hf_hub_download
-
         self._name, self._first = name, "config.json"
         self._unreachable: Exception | None = None
+        commit, self._listed = _listing(name, revision)
+        self.folder = self._first_file(revision, commit).parent  # named by its commit
+        if self.folder.name != commit:
+            self._listed = None
+        for file in _SMALL_FILES:
+            if not (file in SENTENCEPIECE_FILES and (self.folder / "tokenizer.json").exists()):
+                self.fetch(file)
+
+    def _first_file(self, revision: str | None, commit: str | None) -> Path:
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+        if self._listed and self._first not in self._listed:
+            self._first = ADAPTER_FILE
+        cached = try_to_load_from_cache(self._name, self._first, revision=revision)
+        if isinstance(cached, str) and Path(cached).parent.name == commit:
+            return Path(cached)
         try:
-            first = hf_hub_download(name, self._first, revision=revision)
+            return Path(hf_hub_download(self._name, self._first, revision=revision))
         except errors.EntryNotFoundError as error:
             if not _is_missing(error):
                 raise
             self._first = ADAPTER_FILE
-            first = hf_hub_download(name, self._first, revision=revision)
-        self.folder = Path(first).parent  # named by its commit
-        for file in _SMALL_FILES:
-            if not (file in SENTENCEPIECE_FILES and (self.folder / "tokenizer.json").exists()):
-                self.fetch(file)
+            return Path(hf_hub_download(self._name, self._first, revision=revision))
 
     def fetch_weights(self) -> None:
         found = next((file for file in WEIGHT_FILES if self.fetch(file)), None)
@@ -104,14 +114,14 @@ class _Snapshot:
         if (self.folder / ADAPTER_FILE).exists():
             whole = any(self.fetch(file) for file in ADAPTER_WEIGHTS)
         if not whole and (error := self._unreachable):
-            _snapshot.cache_clear()  # so that the next call asks again
+            _snapshots.clear()  # so that the next call asks again
             raise error
 
     def check_absent(self, file: str) -> None:
         from huggingface_hub import try_to_load_from_cache
 
         if self._unreachable and try_to_load_from_cache(self._name, file, revision=self.folder.name) is None:
-            _snapshot.cache_clear()
+            _snapshots.clear()
             raise self._unreachable
 
     @cached_property
@@ -132,7 +142,11 @@ class _Snapshot:
 
         commit = self.folder.name
         is_unknown = try_to_load_from_cache(self._name, file, revision=commit) is None
-        if is_unknown and self._answers and not self._unreachable:
+        if (
+            is_unknown
+            and (self._answers if self._listed is None else file in self._listed)
+            and not self._unreachable
+        ):
             try:
                 hf_hub_download(self._name, file, revision=commit)
             except errors.EntryNotFoundError as error:
@@ -140,7 +154,25 @@ class _Snapshot:
         return (self.folder / file).exists()
 
 
-_snapshot = cache(_Snapshot)
+def _listing(name: str, revision: str | None) -> tuple[str | None, set[str] | None]:
+    """The commit and its files, in one request. Without an answer, the files are asked for one by one."""
+    from huggingface_hub import HfApi, constants
+
+    try:
+        found = HfApi().model_info(name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception:  # of the client, or of whichever HTTP library it uses
+        return None, None
+    return found.sha, {own.rfilename for own in found.siblings or ()} or None
+
+
+_snapshots: dict[tuple[str, str | None], _Snapshot] = {}
+
+
+def _snapshot(name: str, revision: str | None) -> _Snapshot:
+    if (name, revision) not in _snapshots:
+        found = _Snapshot(name, revision)
+        _snapshots[name, revision] = _snapshots[name, found.folder.name] = found
+    return _snapshots[name, revision]
 
 
 def _is_missing(error: BaseException) -> bool:

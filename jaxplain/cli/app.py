@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxplain.cli.options import Evaluate, Explain, FindHeads, Finetune, FitAt2, Limit, option
-from jaxplain.cli.process import run
+from jaxplain.cli.process import rare_collections, run
 from jaxplain.options import as_public, keyword_options
 from jaxplain.version import VERSION
 
@@ -102,4 +102,5 @@ def show(
 
 
 def main() -> None:
-    run(app)
+    with rare_collections():
+        run(app)

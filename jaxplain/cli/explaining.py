@@ -82,6 +82,7 @@ def _started(
                 weight_dtype=given.weight_dtype,
                 task=given.task,
             )
+        explainer._pipeline.engine.is_reused = task_of(explainer.params.config).writes
         yield _Started(explainer, arguments, output, shows)
     if per_host:
         hosts.gather(None)  # a host that left early would stop the others

@@ -1,5 +1,7 @@
 """The command's process: its messages, and how it ends."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -32,6 +34,18 @@ def pytorch_hidden() -> Iterator[None]:
     finally:
         if hides:
             del sys.modules["torch"]
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Importing and tracing make many objects and little garbage, and at exit none needs collecting."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000, *usual[1:])
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

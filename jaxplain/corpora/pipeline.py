@@ -172,7 +172,7 @@ class Pipeline:
 
     def _blank(self, item: Item, skipped: str | None) -> ExplanationRecord:
         gold = None if item.gold is None else class_names(self.named_classes)[item.gold]
-        return ExplanationRecord(
+        return ExplanationRecord.with_only(
             row=item.row, model=self.config.name, text=item.text, pair=item.pair, gold=gold, skipped=skipped
         )
 
@@ -221,7 +221,8 @@ class Pipeline:
         """The texts that have a prediction. Their tokens, and all cautions, go into the records."""
         numbers = []
         for number, (record, text, notes) in enumerate(zip(records, texts, scored.notes(), strict=True)):
-            record.notes += (*text.notes, *notes)
+            if text.notes or notes:
+                record.notes += (*text.notes, *notes)
             if NOT_FINITE_NOTE in notes:
                 record.skipped = NOT_FINITE
             else:

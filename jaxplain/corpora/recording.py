@@ -38,15 +38,14 @@ def record_tokens(
     in_word, word_sequences = word_ids >= 0, np.zeros(len(spans), sequences.dtype)
     word_sequences[(word_ids + spread(word_bounds[:-1], bounds))[in_word]] = sequences[in_word]
 
-    of_tokens, of_words = slices(bounds), slices(word_bounds)
     columns = {
-        "tokens": Column(encoder.spell_all(ids), of_tokens),
-        "offsets": Column(offsets, of_tokens),
-        "sequence_ids": Column(sequences, of_tokens),
-        "word_ids": Column(word_ids, of_tokens),
-        "words": Column(_words(records, spans, word_sequences, word_bounds), of_words),
-        "word_offsets": Column(spans, of_words),
-        "word_sequence_ids": Column(word_sequences, of_words),
+        "tokens": Column(encoder.spell_all(ids), bounds),
+        "offsets": Column(offsets, bounds),
+        "sequence_ids": Column(sequences, bounds),
+        "word_ids": Column(word_ids, bounds),
+        "words": Column(_words(records, spans, word_sequences, word_bounds), word_bounds),
+        "word_offsets": Column(spans, word_bounds),
+        "word_sequence_ids": Column(word_sequences, word_bounds),
     }
     for number, record in enumerate(records):
         defer(record, columns, number)

@@ -105,6 +105,7 @@ class Engine:
         self.model: Transformer = model if mesh_of(model) else self.replicated(model)
         self.batch_tokens = batch_tokens or tokens_at_once()  # for each device
         self.compile_seconds = 0.0
+        self.is_reused = True  # or else a copy of the weights for few rows would take longer than it saves
         self._recomputes_from = math.inf  # the narrowest row on which the device has run out of memory
         self._needs: dict[Hashable, float] = {}
         self._compiled: set[Hashable] = set()
@@ -115,7 +116,7 @@ class Engine:
 
     @cached_property
     def _for_few_rows(self) -> Transformer:
-        return for_few_rows(self._running)
+        return for_few_rows(self._running) if self.is_reused else self._running
 
     @contextmanager
     def compiling(self) -> Iterator[None]:

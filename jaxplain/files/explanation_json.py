@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxplain.atomic import replacing
+from jaxplain.deferred import made
 from jaxplain.errors import check_format_version
 from jaxplain.files.strict_json import damaged, parse_object, plain, reading, to_json
 from jaxplain.records import ExplanationRecord, Output, passages_of
@@ -21,7 +22,7 @@ SCORE_FIELDS = ("scores", "word_scores", "source_scores")
 
 def format_of(record: ExplanationRecord) -> int:
     """The first version whose readers understand it."""
-    return 2 if record.outputs or record.response is not None else 1
+    return 2 if made(record, "outputs") or record.response is not None else 1
 
 
 def explanation_to_json(record: ExplanationRecord) -> dict[str, Any]:

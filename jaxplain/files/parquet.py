@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from operator import itemgetter
+from itertools import groupby, islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxplain.atomic import replacing
-from jaxplain.deferred import peek
+from jaxplain.deferred import Column, Unread, taken_apart
 from jaxplain.errors import JaxplainError, check_format_version, import_extra
 from jaxplain.files.escaping import encodable
 from jaxplain.files.explanation_json import FORMAT, SCORE_FIELDS, explanation_from_json, format_of
@@ -21,6 +20,7 @@ from jaxplain.records import ExplanationRecord
 
 _VERSION_KEY = b"jaxplain.format"
 _ROWS_PER_GROUP = 512
+_DEFAULTS: dict[str, Any] = vars(ExplanationRecord(row=0, model="", text=""))
 _LISTS = ("tokens", "offsets", "sequence_ids", "word_ids", "words", "word_offsets", "word_sequence_ids")
 
 
@@ -76,18 +76,25 @@ def _array(arrow: ModuleType, values: Any, kind: Any) -> Any:
         return arrow.array(_encodable_throughout(list(values)), kind)
 
 
-def _lists(arrow: ModuleType, each: Sequence[Any], kind: Any) -> Any:
-    """From each text's array or list, of strings, numbers or spans."""
-    of_spans = arrow.types.is_list(kind.value_type)
-    dtype, shape = object if kind.value_type == arrow.string() else None, (-1, 2) if of_spans else -1
-    arrays = [own if isinstance(own, np.ndarray) else np.array(own, dtype).reshape(shape) for own in each]
-    values, bounds = joined(arrays)
-    if of_spans:
-        ends = arrow.array(values.ravel(), kind.value_type.value_type)
-        return arrow.ListArray.from_arrays(
-            bounds, arrow.ListArray.from_arrays(np.arange(0, len(ends) + 1, 2), ends)
-        )
-    return arrow.ListArray.from_arrays(bounds, _array(arrow, values, kind.value_type))
+def _lists(arrow: ModuleType, column: Column, kind: Any) -> Any:
+    """Of strings, numbers or spans."""
+    if arrow.types.is_list(kind.value_type):
+        spans = Column(column.values.ravel(), np.arange(0, column.values.size + 1, 2))
+        return arrow.ListArray.from_arrays(column.bounds, _lists(arrow, spans, kind.value_type))
+    return arrow.ListArray.from_arrays(column.bounds, _array(arrow, column.values, kind.value_type))
+
+
+def _list_column(
+    arrow: ModuleType, stretches: Sequence[Unread | dict[str, Any]], name: str, kind: Any
+) -> Any:
+    pieces = []
+    for is_unread, some in groupby(stretches, lambda own: isinstance(own, Unread)):
+        each: list[Any] = list(some)
+        if is_unread:
+            pieces += [_lists(arrow, own.columns[name].of(own.first, own.stop), kind) for own in each]
+        else:
+            pieces.append(_array(arrow, [own[name] for own in each], kind))
+    return arrow.concat_arrays(pieces)
 
 
 def _scores(arrow: ModuleType, each: Sequence[dict[str, Any]], kind: Any) -> Any:
@@ -96,16 +103,18 @@ def _scores(arrow: ModuleType, each: Sequence[dict[str, Any]], kind: Any) -> Any
     entries = [
         _array(arrow, [method for scores in each for method in scores], arrow.string()),
         arrow.array([len(own) if own.ndim == 2 else None for own in arrays], arrow.int64()),
-        _lists(arrow, [own.ravel() for own in arrays], arrow.list_(arrow.float64())),
+        _lists(arrow, Column(*joined([own.ravel() for own in arrays])), arrow.list_(arrow.float64())),
     ]
     structs = arrow.StructArray.from_arrays(entries, fields=list(kind.value_type))
     return arrow.ListArray.from_arrays(bounds_of(list(map(len, each))), structs)
 
 
 def _column(arrow: ModuleType, rows: Sequence[dict[str, Any]], name: str, kind: Any) -> Any:
-    values = list(map(itemgetter(name.removesuffix("_positions")), rows))
-    if name in _LISTS:
-        return _lists(arrow, values, kind)
+    field = name.removesuffix("_positions")
+    default = _DEFAULTS.get(field)
+    values: list[Any] = [row.get(field, default) for row in rows]
+    if default in ([], {}) and not any(values):
+        return arrow.repeat(arrow.scalar([], kind), len(rows))
     if name in SCORE_FIELDS:
         return _scores(arrow, values, kind)
     if name == "outputs" and any(values):
@@ -157,24 +166,39 @@ def _encodable_throughout(value: Any) -> Any:
     return encodable(value) if isinstance(value, str) else value
 
 
+def _table(arrow: ModuleType, records: Iterable[ExplanationRecord], schema: Any) -> Any:
+    rows, stretches = taken_apart(records)
+    columns = [
+        _list_column(arrow, stretches, own.name, own.type)
+        if own.name in _LISTS
+        else _column(arrow, rows, own.name, own.type)
+        for own in (schema if rows else ())
+    ]
+    return arrow.Table.from_arrays(columns, schema=schema) if rows else None
+
+
 def write_parquet(records: Iterable[ExplanationRecord], path: str | Path) -> None:
     arrow, parquet = import_arrow()
-    schema, remaining, version = _schema(arrow), iter(records), 1
+    schema, versions = _schema(arrow), {1}
+
+    def noted(record: ExplanationRecord) -> ExplanationRecord:
+        versions.add(format_of(record))
+        return record
+
     with (
         replacing(path) as scratch,
-        scratch.open("wb") as file,
+        # The buffer spares the writing thread a wait for Python's lock at every page.
+        arrow.output_stream(scratch.open("wb"), compression=None, buffer_size=1 << 20) as file,
         # A stored copy of the schema would hide the version, which is known only at the end.
         parquet.ParquetWriter(file, schema, store_schema=False) as writer,
         ThreadPoolExecutor(1, "jaxplain-writer") as background,
     ):
-        writing = background.submit(lambda: None)
-        while some := [(peek(own), format_of(own)) for own in islice(remaining, _ROWS_PER_GROUP)]:
-            group, version = [row for row, _ in some], max(version, *(own for _, own in some))
-            columns = [_column(arrow, group, field.name, field.type) for field in schema]
+        remaining, writing = map(noted, records), background.submit(lambda: None)
+        while table := _table(arrow, islice(remaining, _ROWS_PER_GROUP), schema):
             writing.result()
-            writing = background.submit(writer.write_table, arrow.Table.from_arrays(columns, schema=schema))
+            writing = background.submit(writer.write_table, table)
         writing.result()
-        writer.add_key_value_metadata({_VERSION_KEY: str(version)})
+        writer.add_key_value_metadata({_VERSION_KEY: str(max(versions))})
 
 
 def read_parquet(path: str | Path) -> Iterator[ExplanationRecord]:

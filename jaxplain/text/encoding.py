@@ -143,6 +143,7 @@ class TextEncoder:
         self._backend.encode_special_tokens = True
         self._frames = {1: self._frame("a"), 2: self._frame("a", "a")}
         self.size = len(tokenizer)
+        self._spellings, self._is_spelled = np.empty(self.size + 1, object), np.zeros(self.size + 1, bool)
         self.marks_pieces = bool(description["model"].get("continuing_subword_prefix"))
 
     def _frame(self, text: str, pair: str | None = None) -> list[tuple[int, int, int]]:
@@ -161,11 +162,12 @@ class TextEncoder:
         return [self._backend.id_to_token(index) or "" if index < self.size else "" for index in ids]
 
     def spell_all(self, ids: Int[np.ndarray, " N"]) -> np.ndarray:
-        """Each distinct id is looked up once."""
-        present = np.flatnonzero(seen := np.bincount(ids))
-        table = np.empty(len(seen), object)
-        table[present] = self.spell(present.tolist())
-        return table[ids]
+        """Each distinct id is looked up once, and then remembered."""
+        ids = np.minimum(ids, self.size)
+        new = np.unique(ids[~self._is_spelled[ids]])
+        self._spellings[new] = self.spell(new.tolist())
+        self._is_spelled[new] = True
+        return self._spellings[ids]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._backend.decode(ids, skip_special_tokens=False)

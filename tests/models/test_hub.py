@@ -5,6 +5,7 @@ import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import huggingface_hub.constants
 import pytest
@@ -17,8 +18,9 @@ from tests.families import checkpoint
 MAIN, OLD = "a" * 40, "b" * 40
 
 
-@pytest.fixture
-def server(tmp_path, monkeypatch):
+@pytest.fixture(params=["lists its files", "does not"])
+def server(tmp_path, monkeypatch, request):
+    lists, asked = request.param == "lists its files", []
     folders = {commit: shutil.copytree(checkpoint(), tmp_path / commit) for commit in (MAIN, OLD)}
     path = folders[OLD] / "tokenizer_config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"model_max_length": 7}))
@@ -29,10 +31,16 @@ def server(tmp_path, monkeypatch):
             if silent.is_set():
                 done.wait(60)
                 return
+            asked.append(self.path)
             revision, name = self.path.split("/")[-2:]
+            if is_listing := self.path.startswith("/api/models/"):
+                revision = name if revision == "revision" else "main"
             commit = {"main": MAIN, "old": OLD}.get(revision, revision)
             file = folders.get(commit, tmp_path) / name
             content = file.read_bytes() if file.is_file() else b""
+            if is_listing and lists and commit in folders:
+                files = [{"rfilename": own.name} for own in folders[commit].iterdir()]
+                content = json.dumps({"id": "some/model", "sha": commit, "siblings": files}).encode()
             self.send_response(200 if content else 404)  # a mirror's 404 gives no reason
             self.send_header("X-Repo-Commit", commit)
             self.send_header("ETag", hashlib.sha256(content).hexdigest())
@@ -52,11 +60,11 @@ def server(tmp_path, monkeypatch):
             monkeypatch.setattr(huggingface_hub.constants, f"HF_HUB_{name}", value)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-        own.silent, own.folders = silent, folders
+        own.silent, own.folders, own.asked, own.lists = silent, folders, asked, lists
         yield own
         done.set()
         own.shutdown()
-    hub._snapshot.cache_clear()
+    hub._snapshots.clear()
 
 
 def test_the_tokenizer_comes_from_the_models_revision(server):
@@ -66,10 +74,23 @@ def test_the_tokenizer_comes_from_the_models_revision(server):
         jx.finetune("some/model", ["a", "film"], [0, 1], revision="unknown")
 
 
+def test_a_cached_model_takes_one_request_and_a_new_commit_is_seen(server):
+    jx.Explainer("some/model")
+    hub._snapshots.clear()
+    server.asked.clear()
+    assert jx.Explainer("some/model").tokenizer.model_max_length == 64
+    assert (len(server.asked) == 1) == server.lists
+
+    hub._snapshots.clear()
+    (Path(huggingface_hub.constants.HF_HUB_CACHE) / "models--some--model/refs/main").write_text(OLD)
+    assert jx.Explainer("some/model", revision="old").params.config.revision == OLD
+    assert jx.Explainer("some/model").params.config.revision == MAIN
+
+
 @pytest.mark.parametrize(("revision", "offline"), [(None, False), (MAIN, True)])
 def test_a_cached_model_loads_when_the_hub_is_silent(server, monkeypatch, revision, offline):
     jx.load_model("some/model")
-    hub._snapshot.cache_clear()
+    hub._snapshots.clear()
     server.silent.set()
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
     assert jx.Explainer("some/model", revision=revision).params.config.revision == MAIN
@@ -88,7 +109,7 @@ def test_an_adapter_is_refused_by_name(server, alone):
 def test_an_embedders_settings_are_not_taken_as_absent_when_the_hub_is_silent(server):
     (server.folders[MAIN] / "modules.json").write_text((embedder_folder() / "modules.json").read_text())
     jx.load_model("some/model")
-    hub._snapshot.cache_clear()
+    hub._snapshots.clear()
     server.silent.set()
     with pytest.raises(jx.JaxplainError, match="Cannot download"):
         jx.load_tokenizer("some/model", task="similarity")

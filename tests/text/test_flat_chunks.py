@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxplain as jx
-from jaxplain.deferred import peek
+from jaxplain.deferred import Unread, taken_apart
 from jaxplain.ragged import bounds_of
 from jaxplain.text.encoding import TextEncoder
 from jaxplain.text.words import group_words, trimmed
@@ -72,7 +72,7 @@ def test_words_of_many_texts_are_those_of_each(cases):
 
 def unread():
     result = explainer().explain(TEXTS, pairs=PAIRS)[1]
-    assert all(isinstance(peek(result)[name], np.ndarray) for name in LISTS)
+    assert isinstance(taken_apart([result])[1][0], Unread)
     return result
 
 
@@ -101,6 +101,9 @@ def test_a_changed_list_is_what_is_saved(tmp_path):
     results = explainer().explain([*TEXTS, ""])
     results[0].words[0] = "THE"
     results[1].tokens = [own.upper() for own in results[1].tokens]
+    results = jx.Explanations(
+        [*results, *explainer().explain(sentences(9))[::2], *explainer().explain(TEXTS)[1:]]
+    )
     results.save(tmp_path / "a.parquet")
     for saved, own in zip(jx.load_results(tmp_path / "a.parquet"), results, strict=True):
         assert all(getattr(saved, name) == getattr(own, name) for name in LISTS)
