@@ -42,7 +42,7 @@ def _decoding(setup, folder, dtype):
     prompts = np.random.default_rng(0).integers(
         5, 2000, (setup.texts or 8 * scale(), PROMPT_TOKENS), np.int32
     )
-    engine = Engine(jx.load_model(folder, dtype))
+    engine = Engine(jx.load_model(folder, dtype, task="generation"))
     jobs = {"jaxplain": partial(generate, engine, prompts, [NEW_TOKENS] * len(prompts), ())}
     ours, result = jobs["jaxplain"](), {"texts": len(prompts)}
     if setup.peers:
