@@ -52,15 +52,17 @@ def read_text(path: str, encoding: str | None) -> str:
     return text.rstrip("\n")
 
 
-def read_label_map(written: str | None) -> dict[str, str] | None:
+def read_pairs(written: str | None, what: str, form: str) -> dict[str, str] | None:
     if written is None:
         return None
     entries = [[part.strip() for part in entry.rpartition("=")[::2]] for entry in written.split(",")]
-    if not all(gold and name for gold, name in entries) or len(dict(entries)) < len(entries):
-        raise JaxplainError(
-            f"Cannot read the label map {written!r}. Write GOLD=CLASS,GOLD=CLASS, each label once."
-        )
+    if not all(name and value for name, value in entries) or len(dict(entries)) < len(entries):
+        raise JaxplainError(f"Cannot read {what} {written!r}. Write {form},{form}, each label once.")
     return dict(entries)
+
+
+def read_label_map(written: str | None) -> dict[str, str] | None:
+    return read_pairs(written, "the label map", "GOLD=CLASS")
 
 
 def check_apart(source: str | None, output: Path | None) -> None:

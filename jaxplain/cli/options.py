@@ -182,6 +182,9 @@ class Finetune(LongRun):
     validation: Annotated[str | None, option("Data on which to pick the best epoch.")] = None
     validation_split: Annotated[str | None, option("The split of --validation, or else of --input.")] = None
     label_names: Annotated[str | None, option("The classes' names in order, with commas between.")] = None
+    one_logit: Annotated[
+        bool, option("For two classes: train one logit, that of the second.", "--one-logit")
+    ] = False
     epochs: Annotated[int, option("Passes over the data.", min=1)] = 3
     batch_size: Annotated[int, option("Texts in a step, on average.", min=1)] = 32
     accumulate: Annotated[int, option("Compute each step in this many parts, to save memory.", min=1)] = 1
@@ -211,6 +214,9 @@ class FindHeads(OnCorpus):
         float, option("How often a positional head's strongest attention lies at one offset.")
     ] = 0.8
     xi_synt: Annotated[float, option("The lead over a fixed distance that makes a head syntactic.")] = 0.1
+    thresholds: Annotated[
+        str | None, option("Accuracies to beat in place of that lead, as nsubj=0.46,obj=0.43.")
+    ] = None
     include_self: Annotated[bool, option("Whether offset 0 counts.")] = True
     spacy_model: Annotated[str, option("The pipeline that parses texts.")] = "en_core_web_sm"
     only: Annotated[Literal["positional", "syntactic"] | None, _ablation("Keep one kind of head.")] = None

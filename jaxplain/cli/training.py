@@ -7,18 +7,19 @@ from jaxplain.atomic import check_writable
 from jaxplain.checkpoints.loading import load_model
 from jaxplain.checkpoints.tokenizer import load_tokenizer
 from jaxplain.cli import backend
-from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map
+from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map, read_pairs
 from jaxplain.cli.options import FindHeads, Finetune
 from jaxplain.cli.process import say
 from jaxplain.errors import JaxplainError
 from jaxplain.files.reading.treebank import is_treebank, read_parses
 from jaxplain.head_masks.finding import find_heads
+from jaxplain.options import from_text
 from jaxplain.places import as_place
 from jaxplain.training import finetuning
 from jaxplain.training.penalties import Penalty, avoid_tokens, match_rationales
 from jaxplain.training.step import Recipe
 
-_SETTINGS = (*Recipe._fields, "max_length", "dtype", "checkpoint_every", "resume", "revision")
+_SETTINGS = (*Recipe._fields, "max_length", "dtype", "checkpoint_every", "resume", "revision", "one_logit")
 
 
 def _data(examples: Any, limit: int | None) -> dict[str, Any]:
@@ -69,6 +70,11 @@ def train_model(given: Finetune) -> None:
         say(f"Saved the model in {given.output}.")
 
 
+def _thresholds(written: str | None) -> dict[str, Any]:
+    entries = read_pairs(written, "the thresholds", "RELATION=SHARE") or {}
+    return {relation: from_text(share) for relation, share in entries.items()}
+
+
 def make_head_mask(given: FindHeads) -> None:
     backend.start()
     output = as_place(given.output)
@@ -87,6 +93,7 @@ def make_head_mask(given: FindHeads) -> None:
         xi_synt=given.xi_synt,
         include_self=given.include_self,
         spacy_model=given.spacy_model,
+        thresholds=_thresholds(given.thresholds),
     )
     mask = mask.only(given.only) if given.only else mask
     mask = mask.random(given.seed) if given.shuffle else mask

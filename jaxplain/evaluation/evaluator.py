@@ -44,8 +44,12 @@ class Evaluator:
         seed: int,
     ) -> None:
         self._pipeline, self._config, self.methods, self.seed = pipeline, pipeline.config, methods, seed
-        if corpus.function:
-            raise JaxplainError("Metrics need a class as the target, not a function. Give a class.")
+        if corpus.function and pipeline.named_classes != self._config:
+            raise JaxplainError(
+                "Each candidate has its own pass, so metrics judge one. Give it as the target."
+            )
+        self._contrast = pipeline.task.judged_contrast(corpus.function) if corpus.function else None
+        self._difference = corpus.traced  # of the contrast's logits
         if corpus.explains_all:
             raise JaxplainError("Metrics judge one class of each text. Give that class as the target.")
         if any(own.makes_matrix for own in methods.values()):
@@ -69,6 +73,8 @@ class Evaluator:
         explained = metric.explained_as.target
         if metric.compares_classes and self._pipeline.named_classes != self._config:
             raise JaxplainError(f"{key} compares classes, and each candidate has its own pass. Try aopc.")
+        if metric.compares_classes and self._contrast:
+            raise JaxplainError(f"{key} compares the scores of single classes. Give a class as the target.")
         if metric.gold_column and not corpus.has(metric.gold_column):
             raise JaxplainError(f"{key} needs {_REMEDIES[metric.gold_column]}.")
         if explained != "target" and corpus.describe_target() not in (None, "gold"):
@@ -128,7 +134,9 @@ class Evaluator:
 
         def scored_for(indices: Sequence[Any]) -> tuple[list[Outputs], Scored]:
             target = self._pipeline.outputs(indices)
-            scored = self._pipeline.scores(as_read, self.methods, target, self.groups, cache=logits)
+            scored = self._pipeline.scores(
+                as_read, self.methods, self._difference or target, self.groups, cache=logits
+            )
             return self._pipeline.explained(target, scored), scored
 
         @cache
@@ -136,16 +144,17 @@ class Evaluator:
             _, scored = scored_for(classes)
             return [self._by_layer(scored, number) for number in range(len(items))]
 
-        outputs, scored = scored_for([explained_as.index_for(item, self._config) for item in items])
+        contrast = self._contrast
+        indices = [contrast.a if contrast else explained_as.index_for(item, self._config) for item in items]
+        outputs, scored = scored_for(indices)
         scores = [
             self._by_layer(scored, number) | _brought(item, length(text.tokens))
             for number, (item, text) in enumerate(zip(items, as_read, strict=True))
         ]
         classes = np.array([own.classes.flat[0] for own in outputs])
         at_tokens = [None if own.positions is None else own for own in outputs]
-        return ExplainedTexts(
-            self._pipeline.engine.model, items, texts, classes, at_tokens, scores, scores_for
-        ), scored
+        model, foil = self._pipeline.engine.model, contrast.b if contrast else None
+        return ExplainedTexts(model, items, texts, classes, at_tokens, scores, scores_for, foil), scored
 
     def _layers(self, key: str, scores: np.ndarray) -> dict[str, np.ndarray]:
         """Scores for each layer are judged layer by layer, as `name[0]`, `name[1]`, ..."""

@@ -1,7 +1,7 @@
 """Finding the heads that attend to a fixed offset or along a dependency (Song et al. 2024)."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -80,7 +80,9 @@ class HeadCounts:
                 self.hits[..., RELATIONS.index(name)] += words[pieces[0] + offsets[..., pieces[0]]] == head
                 self.distances[RELATIONS.index(name)][head - dependent] += 1
 
-    def mask(self, xi_pos: float, xi_synt: float, include_self: bool) -> HeadMask:
+    def mask(
+        self, xi_pos: float, xi_synt: float, include_self: bool, thresholds: Mapping[str, float]
+    ) -> HeadMask:
         if not self.sentences:
             raise JaxplainError("There is no sentence to count heads on. Give a corpus with text.")
         dependents = np.array([distances.total() for distances in self.distances])
@@ -92,6 +94,7 @@ class HeadCounts:
         shares[..., self._config.max_length] *= include_self
         accuracy = self.hits / np.maximum(dependents, 1)
         base = np.array([max(own.values(), default=0) for own in self.distances]) / np.maximum(dependents, 1)
+        to_beat = [thresholds.get(name, own + xi_synt) for name, own in zip(RELATIONS, base, strict=True)]
         statistics = {
             "sentences": self.sentences,
             "xi_pos": xi_pos,
@@ -103,6 +106,7 @@ class HeadCounts:
                 name: {
                     "dependents": int(dependents[index]),
                     "base": round(float(base[index]), 4),
+                    "threshold": round(float(to_beat[index]), 4),
                     "distances": {str(gap): count for gap, count in sorted(self.distances[index].items())},
                     "hits": self.hits[..., index].tolist(),
                 }
@@ -112,6 +116,6 @@ class HeadCounts:
         return HeadMask(
             model=self._config.name,
             positional=shares.max(-1) > xi_pos,
-            syntactic=(accuracy > base + xi_synt).any(-1),
+            syntactic=(accuracy > to_beat).any(-1),
             statistics=statistics,
         )

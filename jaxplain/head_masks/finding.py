@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from jaxplain.checkpoints.tokenizer import special_ids_of
 from jaxplain.devices.engine import Engine
-from jaxplain.errors import JaxplainError, import_extra, warn
+from jaxplain.errors import JaxplainError, check_choice, import_extra, warn
 from jaxplain.files.reading.treebank import read_parses
-from jaxplain.head_masks.counting import HeadCounts
+from jaxplain.head_masks.counting import RELATIONS, HeadCounts
 from jaxplain.head_masks.mask import HeadMask
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer
@@ -28,21 +29,34 @@ def find_heads(
     xi_synt: Share = 0.1,
     include_self: bool = True,
     spacy_model: str = "en_core_web_sm",
+    thresholds: Mapping[str, float] | None = None,
 ) -> HeadMask:
     """The model's positional and syntactic heads.
 
     `corpus` is a CoNLL-U file's path; or raw texts, for spaCy to parse; or parses, as dicts of `words`, `heads`
     (from 0, and -1 for the root) and `relations`. A positional head attends most to one offset over `xi_pos` of
-    the time. A syntactic head beats the commonest distance of a relation by `xi_synt`.
+    the time. A syntactic head beats the commonest distance of a relation by `xi_synt`. For a relation that
+    `thresholds` names, it finds the head word more often than that share instead.
     """
     check_model(params)
+    thresholds = _checked_thresholds({} if thresholds is None else thresholds)
     engine = Engine(params.configured(special_ids=special_ids_of(tokenizer, params.config)))
     counts = HeadCounts(engine, encoder_for(tokenizer))
     counts.count(_checked(number, parse) for number, parse in enumerate(_parses(corpus, spacy_model), 1))
-    mask = counts.mask(xi_pos, xi_synt, include_self)
+    mask = counts.mask(xi_pos, xi_synt, include_self, thresholds)
     if not (mask.positional | mask.syntactic).any():
         warn("No head is positional or syntactic, so this mask keeps none. Lower xi_pos or xi_synt.")
     return mask
+
+
+def _checked_thresholds(given: Any) -> dict[str, float]:
+    if not isinstance(given, Mapping):
+        raise JaxplainError(f"thresholds is {given!r}. Give a dict such as {{'nsubj': 0.46}}.")
+    for relation, share in given.items():
+        check_choice("relation", relation, RELATIONS)
+        if not (isinstance(share, Real) and 0 <= float(share) <= 1):
+            raise JaxplainError(f"The threshold of {relation} is {share!r}. Give a share from 0 to 1.")
+    return {relation: float(share) for relation, share in given.items()}
 
 
 def _parses(corpus: str | Path | Iterable[Any], spacy_model: str) -> Iterator[Any]:

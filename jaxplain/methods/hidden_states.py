@@ -5,6 +5,7 @@ from typing import Literal
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxplain.errors import JaxplainError
 from jaxplain.methods.attention_gradients import one_pass
 from jaxplain.numerics import positive
 from jaxplain.options import layer_index
@@ -45,10 +46,17 @@ def cat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scores:
 
 
 @one_pass(source="Qiang et al. 2022", signed=True)
-def attcat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scores:
-    """CAT, with each block's term weighted by the mean attention that the token receives there."""
+def attcat(run: Run, *, hidden: Side = "input", per_layer: bool = False, rollout: bool = False) -> Scores:
+    """CAT, with each block's term weighted by the mean attention that the token receives there.
+
+    `rollout=True` multiplies the blocks' terms instead of adding them, as in the paper's ablation.
+    """
+    if rollout and per_layer:
+        raise JaxplainError("A rollout has no score for each layer. Leave out rollout or per_layer.")
     received = jnp.stack([maps.column_sums().mean(0) for maps in run.blocks()]) / run.row.lengths
     terms = _by_block(run, hidden) * received
+    if rollout:
+        return terms.prod(0)
     return terms if per_layer else terms.sum(0)
 
 

@@ -52,15 +52,19 @@ def _baseline(run: Run, baseline: Baseline, wrt: Input) -> Float[Array, "T D"]:
 
 
 @one_pass(source="Li et al. 2016; Wu and Ong 2021 (GS)", signed=False)
-def gradient_sensitivity(run: Run, *, reduce: Reduce = "l2", wrt: Input = "embedding_output") -> Scores:
+def gradient_sensitivity(
+    run: Run, *, reduce: Reduce = "l2", wrt: Input = "embedding_output", objective: Objective = "logit"
+) -> Scores:
     """The size of the gradient by each token's embedding."""
-    return _size(_gradient(run, wrt), run, wrt, reduce)
+    return _size(_gradient(run, wrt, objective), run, wrt, reduce)
 
 
 @one_pass(source="Wu and Ong 2021 (GI); Feldhus et al. 2021", signed=True)
-def gradient_x_input(run: Run, *, reduce: Reduce = "sum", wrt: Input = "embedding_output") -> Scores:
+def gradient_x_input(
+    run: Run, *, reduce: Reduce = "sum", wrt: Input = "embedding_output", objective: Objective = "logit"
+) -> Scores:
     """Each token's embedding times its gradient."""
-    return reduced(run.input(wrt) * _gradient(run, wrt), reduce)
+    return reduced(run.input(wrt) * _gradient(run, wrt, objective), reduce)
 
 
 @one_pass(source="Jain et al. 2020 (FRESH)", signed=False, needs_class=True)

@@ -12,6 +12,7 @@ from jaxplain.numerics import positive
 from jaxplain.options import Between, Index
 from jaxplain.passes.forward import Gradients
 from jaxplain.passes.run import Run
+from jaxplain.rule_sets.alpha_beta import AlphaBetaRules
 from jaxplain.rule_sets.chefer import (
     CheferRules,
     MaskLRPCodeRules,
@@ -125,9 +126,14 @@ def mask_lrp(
 
 
 @_dividing(source="Wu and Ong 2021 (LRP)", cost="1 F + 1 B", signed=False, explains_parts=False)
-def wu_ong_lrp(run: Run) -> Scores:
-    """The head's αβ relevance, carried to the embeddings by the gradient, as an L1 norm."""
-    forward = run.forward(WuOngRules(run.config))
+def wu_ong_lrp(run: Run, *, variant: Literal["code", "paper"] = "code", alpha: Alpha = 0.5) -> Scores:
+    """The head's αβ relevance, carried to the embeddings by the gradient, as an L1 norm.
+
+    `variant="paper"` applies the αβ rule to every layer's Jacobian instead, with β = 1 − `alpha`.
+    """
+    if variant == "code" and alpha != 0.5:
+        raise JaxplainError("The authors' code fixes alpha at 0.5. Add variant='paper' to choose another.")
+    forward = run.forward(WuOngRules(run.config) if variant == "code" else AlphaBetaRules(run.config, alpha))
     return abs(forward.backward(forward.logits * run.seed(forward.logits)).hidden[0]).sum(-1)
 
 

@@ -19,7 +19,7 @@ from jaxplain.options import Index, Share, Steps
 from jaxplain.passes.logit_requests import LogitRequests
 from jaxplain.passes.removal import Ranking, Removal, Unit, ranked
 from jaxplain.records import Item
-from jaxplain.tasks.labels import class_names
+from jaxplain.tasks.labels import class_names, predicted_classes
 from jaxplain.tasks.task import task_of
 from jaxplain.text.encoding import Encoded, Tokens
 
@@ -43,8 +43,7 @@ class _AgainstLabels(BoundMetric):
 def _predictions(
     text: MetricInput, removed: Bool[Array, "K T"], removal: Removal
 ) -> LogitRequests[Int[Array, " K"]]:
-    logits = yield from text.logits_without(removed, removal)
-    return logits.argmax(-1) if logits.shape[-1] > 1 else (logits[:, 0] > 0).astype(int)
+    return predicted_classes((yield from text.logits_without(removed, removal)))
 
 
 def _top_share(ranking: Ranking, share: float) -> Int[Array, " 1"]:

@@ -61,6 +61,7 @@ class ExplainedTexts(NamedTuple):
     outputs: Sequence[Outputs | None]  # that were explained, where they lie at tokens
     scores: Sequence[Mapping[str, Float[np.ndarray, " N"]]]  # of each text, by method
     scores_for: Callable[[tuple[int, ...]], Sequence[Mapping[str, np.ndarray]]]  # other classes
+    foil: int | None = None  # of a contrast
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,11 @@ class BoundMetric(ABC):
             if self.gold_column and getattr(item, self.gold_column) is None:
                 continue
             tokens, reference = self.prepare(item, text)
-            explained = {"target": chunk.classes[number], "outputs": chunk.outputs[number]}
+            explained = {
+                "target": chunk.classes[number],
+                "outputs": chunk.outputs[number],
+                "foil": chunk.foil,
+            }
             of_text = partial(
                 MetricInput, config=self.config, row=alone(tokens), rewritten=text.rewritten, **explained
             )

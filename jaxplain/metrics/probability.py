@@ -80,7 +80,7 @@ class _Stepwise(BoundMetric):
         assert self.removal and self.min_length is not None
         counted = row.candidates.any() & (length >= self.min_length)
         if self.min_probability:
-            counted &= task_of(self.config).probabilities(intact)[target] >= self.min_probability
+            counted &= text.probability(intact, target) >= self.min_probability
         if self.skip_class is not None:
             counted &= target != self.skip_class
         changed = yield from text.logits_without(ranking.top(text.xp.asarray(counts)) & counted, self.removal)
@@ -115,9 +115,8 @@ class _LogOdds(_Stepwise):
     def change(self, text: MetricInput, intact: Float[Array, " C"], changed: Float[Array, "K C"]) -> Array:
         if not (task := task_of(self.config)).has_probabilities:
             raise JaxplainError(f"log_odds needs probabilities, and a {task.name} model has none. Use aopc.")
-        return (task.log_probabilities(changed) - task.log_probabilities(intact))[
-            :, text.explained_class(intact)
-        ]
+        target = text.explained_class(intact)
+        return text.log_probability(changed, target) - text.log_probability(intact, target)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -86,8 +86,10 @@ def measure_batch(
     config, metric = params.config, bind_metric(kind, options, params.config)
     if curve and metric.curve() is None:
         raise JaxplainError(f"With these options {metric.name} has no curve. Leave out curve=True.")
+    foil = None
     if callable(target) and not task_of(config).has_parts:
-        raise JaxplainError(f"{metric.name} needs a class as its target, not a function. Give a class index.")
+        contrast = task_of(config).judged_contrast(target)
+        target, foil = contrast.a, contrast.b
     if target is None and metric.explained_as.target == "gold":
         raise JaxplainError("This preset scores the gold class. Pass the gold labels as the target.")
     rows = read_batch(batch, config)
@@ -98,6 +100,7 @@ def measure_batch(
         fields["outputs"] = entry(outputs, np.s_[:, 0])
     else:
         fields["target"] = outputs and outputs.classes[:, 0, 0]
+        fields["foil"] = None if foil is None else jnp.full(len(rows.segments), foil)
     statistics, counted, _ = (_on_host if metric.on_host else _traced)(params, rows, fields, metric)
 
     # Traced input cannot raise, so what is wrong in it gives NaN.

@@ -11,6 +11,7 @@ from jaxplain.devices.batching import tokens_at_once
 from jaxplain.devices.packing import padded_groups
 from jaxplain.errors import JaxplainError
 from jaxplain.metrics.metric import BoundMetric, ExplainedTexts, MetricInput, Statistics
+from jaxplain.tasks.target import contrast
 from jaxplain.text.encoding import length, stack
 
 
@@ -45,8 +46,9 @@ class RegisteredMetric(BoundMetric):
             texts = [found[own][2] for own in filled]
             scores = np.array([np.pad(own.scores, (0, width - len(own.scores))) for own in texts], np.float32)
             targets = np.array([own.target for own in texts], np.int32)
+            target = targets if chunk.foil is None else contrast(targets[0], chunk.foil)
             values = np.asarray(
-                type(self).function(chunk.model, batch, scores, targets, **self.options), float
+                type(self).function(chunk.model, batch, scores, target, **self.options), float
             )
             if values.shape != targets.shape:
                 raise JaxplainError(

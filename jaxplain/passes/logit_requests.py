@@ -45,6 +45,7 @@ class RemovalContext:
     target: Int[Array, ""] | None = None  # None for the predicted class
     outputs: Outputs | None = None  # in its place, where they lie at tokens or are several
     rewritten: Rewritten | None = None
+    foil: Int[Array, ""] | None = None  # the one class that the target is held against
 
     def logits_without(self, removed: RemovedSets, removal: Removal) -> LogitRequests[Array]:
         return (yield Request(self.row, removed, removal))
@@ -55,6 +56,18 @@ class RemovalContext:
 
     def explained_class(self, intact: Float[Array, " C"]) -> Int[Array, ""]:
         return intact.argmax() if self.target is None else self.target
+
+    def log_probability(self, logits: Float[Array, "*K C"], target: Int[Array, ""]) -> Float[Array, " *K"]:
+        """Or the raw output of a task that has none. With a foil, the two classes share all the probability."""
+        task = task_of(self.config)
+        if self.foil is None:
+            return (task.log_probabilities(logits) if task.has_probabilities else logits)[..., target]
+        lead = logits[..., target] - logits[..., self.foil]
+        return -namespace(logits).logaddexp(0, -lead) if task.has_probabilities else lead
+
+    def probability(self, logits: Float[Array, "*K C"], target: Int[Array, ""]) -> Float[Array, " *K"]:
+        value = self.log_probability(logits, target)
+        return namespace(logits).exp(value) if task_of(self.config).has_probabilities else value
 
     def falls(self, removed: RemovedSets, removal: Removal) -> LogitRequests[Float[Array, " K"]]:
         """P(x) − P(x with each set removed)."""
@@ -83,7 +96,7 @@ class RemovalContext:
                 else [self.explained_class((yield from self.intact_logits()))]
             )
             logits = yield from self.logits_without(tokens, removal)
-            return (task.log_probabilities(logits) if task.has_probabilities else logits)[:, explained]
+            return np.stack([self.log_probability(logits, own) for own in explained], -1)
         if removal == "delete" != task.usual_removal:
             raise JaxplainError("Deleting could take away the token being explained. Use removal='mask'.")
         as_text = removal == "delete" and self.usual_unit(unit) == "source"
@@ -91,9 +104,8 @@ class RemovalContext:
         return each if task.has_parts else each.sum(-1, keepdims=True)
 
     def fall_between(self, intact: Float[Array, " C"], changed: Float[Array, "K C"]) -> Float[Array, " K"]:
-        task = task_of(self.config)
-        change = task.probabilities(intact) - task.probabilities(changed)
-        return change[:, self.explained_class(intact)]
+        target = self.explained_class(intact)
+        return self.probability(intact, target) - self.probability(changed, target)
 
 
 def with_finiteness(requests: LogitRequests[T]) -> LogitRequests[tuple[T, Bool[Array, ""]]]:

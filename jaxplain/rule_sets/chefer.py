@@ -63,7 +63,7 @@ class CheferRules(GradientRules):
         if self.projection_rule == "alpha_beta" or self.in_head:
             return with_backward(jnp.matmul, self._alpha_beta)(x, kernel) + bias
         z = with_backward(jnp.matmul, lambda r, z, x, w: (0.5 * x * (divide(r, z) @ w.T),))(x, kernel)
-        return self.add(z, jnp.broadcast_to(bias, z.shape))
+        return CheferRules.add(self, z, jnp.broadcast_to(bias, z.shape))
 
     def _alpha_beta(self, relevance: Array, z: Array, x: Array, w: Array) -> tuple[Array]:
         activating = self.alpha * self._contributions(+1, relevance, z, x, w)
@@ -192,6 +192,19 @@ class MaskLRPCodeRules(HeadMaskRules):
 
 class MaskLRPPaperRules(HeadMaskRules):
     """The mask acts above the attention matrix, and the total is restored."""
+
+    def add(self, branch: Array, skip: Array, ends_block: bool = False) -> Array:
+        if ends_block:
+            return super().add(branch, skip, ends_block)
+
+        def split(
+            relevance: Array, _: Array, a: Array, b: Array, membership: Array, kept: Array
+        ) -> tuple[Array, Array]:
+            # Where a block keeps no head, only the residual path can carry the total.
+            to_a, to_b = self._split(relevance, a, b, membership, one_row=False)
+            return jnp.where(kept.any(), to_a, 0), jnp.where(kept.any(), to_b, relevance)
+
+        return with_backward(lambda a, b, *_: a + b, split)(branch, skip, self.membership, self._kept)
 
     def context(self, x: Array) -> Array:
         def restored(relevance: Array, _: Array, kept: Array, membership: Array) -> Array:

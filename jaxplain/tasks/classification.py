@@ -17,7 +17,7 @@ from jaxplain.models.row import Row
 from jaxplain.models.running import check_loaded
 from jaxplain.models.transformer import Transformer
 from jaxplain.records import ExplanationRecord, Item
-from jaxplain.tasks.labels import class_index, named_classes
+from jaxplain.tasks.labels import class_index, named_classes, predicted_classes
 from jaxplain.tasks.target import Outputs
 from jaxplain.tasks.task import Logits, Prediction, Task, all_tasks, log_odds_among
 from jaxplain.text.encoding import Encoded, Tokens
@@ -90,6 +90,18 @@ class Classification(OfWholeText):
     @property
     def classes_compete(self) -> bool:
         return len(self.config.labels) > 1
+
+    def gold_log_odds(self, logits: Logits, row: Row, gold: Outputs) -> Float[Array, " S"]:
+        """A single logit is that of class 1 against class 0."""
+        if self.classes_compete:
+            return super().gold_log_odds(logits, row, gold)
+        return jnp.where(gold.classes == 1, logits[:, 0], -logits[:, 0])
+
+    def target_for(self, gold: Int[Any, "..."]) -> Int[Any, "..."]:
+        return gold if self.classes_compete else 0 * gold
+
+    def as_gold(self, prediction: Prediction) -> Int[np.ndarray, " texts"]:
+        return predicted_classes(np.array(prediction.logits))
 
 
 class MultiLabel(OfWholeText):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+from jaxtyping import Float, Int
+
 from jaxplain.errors import JaxplainError, check_count
 from jaxplain.limits import MOST_LABELS
 from jaxplain.models.config import Config
@@ -13,6 +15,11 @@ from jaxplain.models.config import Config
 def class_names(config: Config) -> tuple[str, ...]:
     """The classes that gold labels can name. One logit separates two."""
     return config.labels if len(config.labels) > 1 else ("0", "1")
+
+
+def predicted_classes(logits: Float[Any, "K C"]) -> Int[Any, " K"]:
+    """As indices into `class_names`."""
+    return logits.argmax(-1) if logits.shape[-1] > 1 else (logits[:, 0] > 0).astype(int)
 
 
 def _by_name(label: Any, names: Sequence[str]) -> int | None:

@@ -132,12 +132,24 @@ class Task(ABC):
         return result
 
     def function_target(self, function: LogitFunction) -> LogitFunction:
-        if isinstance(function, Contrast):
-            named = (
-                self.read_index(own) if isinstance(own, str) else own for own in (function.a, function.b)
+        return as_it_is_now(
+            self._by_index(function) if isinstance(function, Contrast) else function, self.config
+        )
+
+    def _by_index(self, contrast: Contrast) -> Contrast:
+        return Contrast(
+            *(self.read_index(own) if isinstance(own, str) else own for own in (contrast.a, contrast.b))
+        )
+
+    def judged_contrast(self, function: LogitFunction) -> Contrast:
+        """The only function of the logits that metrics take, with its classes as indices."""
+        if not isinstance(function, Contrast) or self.config.reads_every_token:
+            raise JaxplainError(
+                "Metrics need a class as the target, or a contrast of a classifier's classes, and no other "
+                "function. Give one of those."
             )
-            function = Contrast(*named)
-        return as_it_is_now(function, self.config)
+        self.function_target(function)  # refuses a class that is out of range
+        return self._by_index(function)
 
     def read_target(self, target: TargetLike, rows: Row, batch: Batch) -> Target:
         """A user's target for a batch with one text a row. It is checked unless it is traced."""
@@ -231,6 +243,17 @@ class Task(ABC):
     @abstractmethod
     def training_examples(self, item: Item, text: Encoded, windows: list[Window]) -> list[tuple[Window, Any]]:
         """The stretches of a text to train on, each with its gold index."""
+
+    def gold_log_odds(self, logits: Logits, row: Row, gold: Outputs) -> Float[Array, " S"]:
+        return self.log_odds(logits, row, gold)
+
+    def target_for(self, gold: Int[Any, "..."]) -> Int[Any, "..."]:
+        """The index that is explained in training."""
+        return gold
+
+    def as_gold(self, prediction: Prediction) -> Int[np.ndarray, "texts ..."]:
+        """A chunk's predictions, numbered as gold indices are."""
+        return self.index(prediction.outputs)
 
 
 def log_odds_among(

@@ -1,6 +1,7 @@
 """Fine-tuning a checkpoint for classification or extractive question answering."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,7 +19,7 @@ from jaxplain.devices.engine import Engine
 from jaxplain.errors import JaxplainError, check_choice, warn
 from jaxplain.jobs.fingerprint import describe, describe_config, digest, without_defaults
 from jaxplain.jobs.journal import saved_format
-from jaxplain.models.config import Precision
+from jaxplain.models.config import Config, Precision
 from jaxplain.models.transformer import EMBEDDING_PARTS, Transformer, weights_of
 from jaxplain.options import Between, Count, Index, Seed, Share, Steps, checking_options, keyword_options
 from jaxplain.places import as_place
@@ -65,6 +66,7 @@ def finetune(
     progress: bool = True,
     revision: str | None = None,
     freeze: Index | None = None,
+    one_logit: bool = False,
 ) -> Transformer:
     """Train `base` under a new head, and return the best model by validation, or else the last.
 
@@ -72,7 +74,8 @@ def finetune(
     each question's (start, end) character spans. `validation` is a dict of the same arguments, by name.
     A step holds `batch_size` texts on average, and is computed in `accumulate` parts. With `output`, the
     model is saved there as a Hugging Face folder, and checkpoints let `resume` go on after a kill.
-    `freeze` keeps the embeddings and that many blocks as they are.
+    `freeze` keeps the embeddings and that many blocks as they are. With `one_logit`, two classes get a single
+    logit, which is named after the second and is positive for it.
     """
     if (labels is None) == (answers is None):
         raise JaxplainError(
@@ -86,9 +89,14 @@ def finetune(
     gold = "answers" if labels is None else "labels"
     task = next(task for task in all_tasks().values() if task.gold == gold)
     names = None if labels is None else label_names or _classes_in(labels)
+    if one_logit and len(names or ()) != 2:
+        raise JaxplainError(
+            f"One logit separates two classes, and the data has {len(names or ())}. Leave out one_logit."
+        )
+    outputs = names[1:] if names and one_logit else names
     engine = Engine(
         load_model(
-            base, dtype, task=task.name, label_names=names, key=head_key, revision=revision, shard=False
+            base, dtype, task=task.name, label_names=outputs, key=head_key, revision=revision, shard=False
         )
     )
     config, tokenizer = engine.model.config, load_tokenizer(base, revision=revision)
@@ -101,8 +109,11 @@ def finetune(
         encoder, length = TextEncoder(tokenizer, Settings()), config.max_length
     pipeline = Pipeline(engine, encoder, max_length or length, task.trains_on_long)
     data = dict(zip(_DATA, (texts, labels, pairs, answers, rationales), strict=True))
-    training = _examples(pipeline, data, label_map, "training")
-    held_out = None if validation is None else _examples(pipeline, validation, label_map, "validation")
+    classes = replace(config, labels=tuple(map(str, names))) if names else config
+    training = _examples(pipeline, classes, data, label_map, "training")
+    held_out = (
+        None if validation is None else _examples(pipeline, classes, validation, label_map, "validation")
+    )
     recipe = Recipe(
         epochs, batch_size, accumulate, learning_rate, warmup, weight_decay, max_gradient_norm, seed, freeze
     )
@@ -111,7 +122,7 @@ def finetune(
         return trainer.train(dropout_key, None, checkpoint_every, progress)
 
     options = recipe._asdict() | {"label_names": label_names, "label_map": label_map}
-    options |= {"max_length": max_length, "dtype": dtype, "penalty": penalty}
+    options |= {"max_length": max_length, "dtype": dtype, "penalty": penalty, "one_logit": one_logit}
     # The head is drawn from the seed, and another machine may round its last bits differently.
     body = [getattr(engine.model, name) for name in (*EMBEDDING_PARTS, "norm", "blocks")]
     identity = {
@@ -145,14 +156,17 @@ def _classes_in(labels: Sequence[Any]) -> list[str]:
     return names
 
 
-def _examples(pipeline: Pipeline, data: Mapping[str, Any], label_map: Any, what: str) -> Examples:
+def _examples(
+    pipeline: Pipeline, config: Config, data: Mapping[str, Any], label_map: Any, what: str
+) -> Examples:
+    """Labels are read by the classes of `config`."""
     if not isinstance(data, Mapping) or "texts" not in data:
         raise JaxplainError(
             f"The {what} data has no 'texts'. Give a dict such as {{'texts': ..., 'labels': ...}}."
         )
     for name in data:
         check_choice(f"key of {what}:", name, _DATA)
-    config, labels = pipeline.config, data.get("labels")
+    labels = data.get("labels")
     are_numbered = all(as_number(name) is not None for name in config.labels)
     if are_numbered and label_map is None and labels is not None:
         # Classes named by numbers, such as 1 to 5, go by name and not by index.

@@ -19,7 +19,7 @@ from jaxplain.models.transformer import Transformer
 from jaxplain.scoring.binding import BoundMethod, read_methods
 from jaxplain.scoring.dispatch import score
 from jaxplain.scoring.packed import PackedTexts
-from jaxplain.tasks.task import task_of
+from jaxplain.tasks.task import Prediction, task_of
 from jaxplain.training.checkpoints import Checkpoints
 from jaxplain.training.examples import Epochs, Examples
 from jaxplain.training.penalties import Penalty
@@ -91,8 +91,8 @@ class Trainer:
         if self._held_out is None:
             return state, ""
         texts, gold, _ = self._held_out
-        prediction = score(PackedTexts(Engine(state.model), texts), {}, None).prediction
-        is_right = task_of(state.model.config).index(prediction) == gold
+        scored = score(PackedTexts(Engine(state.model), texts), {}, None)
+        is_right = task_of(state.model.config).as_gold(Prediction(scored.logits, scored.prediction)) == gold
         accuracy = float(is_right.reshape(len(gold), -1).all(-1).mean())
         if accuracy > state.best_score:
             state = state._replace(best=_copy(state.model), best_score=np.array(accuracy))

@@ -46,7 +46,7 @@ class Recipe(NamedTuple):
 def _task_loss(model: Transformer, row: Row, gold: Outputs, key: PRNGKeyArray) -> Float[Array, " S"]:
     """The mean over a text's outputs of −log p."""
     logits, task = model(row, Taps(dropout_key=key)), task_of(model.config)
-    total = summed_over_outputs(lambda output: task.scalar(logits, row, output, "loss"), gold)
+    total = summed_over_outputs(lambda own: -jax.nn.log_sigmoid(task.gold_log_odds(logits, row, own)), gold)
     return total / gold.classes.shape[-1]
 
 
@@ -67,22 +67,23 @@ def _alone(one: TrainingBatch, scores: Array | None, slot: Int[Array, ""]) -> tu
     return None if scores is None else moved(scores), batch
 
 
-def _penalty_loss(
-    model: Transformer, one: TrainingBatch, gold: Outputs, penalty: Penalty, method: BoundMethod
-) -> Array:
+def _penalty_loss(model: Transformer, one: TrainingBatch, penalty: Penalty, method: BoundMethod) -> Array:
+    task = task_of(model.config)
+    index = task.target_for(jnp.asarray(one.gold))
+    target = task.outputs(index).shifted(one.rows.starts)
     packed_scores = (
-        explain_row(model, one.rows, gold, [method], 1).results[0].scores if method.packs else None
+        explain_row(model, one.rows, target, [method], 1).results[0].scores if method.packs else None
     )
 
     def of_text(slot: Int[Array, ""]) -> Array:
         scores, batch = _alone(one, packed_scores, slot)
         if scores is None:
-            scores = batch_scores(model, batch, one.gold[slot], {"": method})[""]
+            scores = batch_scores(model, batch, index[slot], {"": method})[""]
         if (value := jnp.asarray(penalty.function(scores, batch))).size != 1:
             raise JaxplainError(f"The penalty gave shape {value.shape} for one text. It must give a scalar.")
         return value.reshape(())
 
-    return penalty.weight * jax.vmap(of_text)(jnp.arange(len(gold.classes)))
+    return penalty.weight * jax.vmap(of_text)(jnp.arange(len(index)))
 
 
 def loss(
@@ -97,7 +98,7 @@ def loss(
         gold = task_of(model.config).outputs(jnp.asarray(one.gold)).shifted(one.rows.starts)
         losses = _task_loss(model, one.rows, gold, jax.random.fold_in(key, one.numbers))
         if penalty and method:
-            losses += _penalty_loss(model, one, gold, penalty, method)
+            losses += _penalty_loss(model, one, penalty, method)
         return jnp.where(one.weights > 0, one.weights * losses, 0).sum()
 
     return jax.vmap(of_row)(part).sum()

@@ -130,6 +130,11 @@ def test_methods_lists_the_registries(jaxplain):
         ),
         (["finetune", "-q", "-i", "in.csv", "-o", "in.csv/model"], 1, "Cannot write"),
         (["heads", "-i", "missing.conllu", "-o", "mask.json"], 1, "Cannot read"),
+        (
+            ["heads", "-i", SAMPLES / "parses.conllu", "-o", "m.json", "--thresholds", "obj=43"],
+            1,
+            "is 43. Give",
+        ),
         (["explain", "a", "--chunk-size", 10**20], 1, "limit of 10,000,000"),
         (["show", "gs://bucket/out.jsonl"], 1, "only writes"),
         (["show", "in.csv"], 1, ".parquet"),

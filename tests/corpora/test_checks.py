@@ -95,6 +95,22 @@ def test_heads_by_a_plain_loop():
     assert (found["hits"], found["dependents"], found["base"]) == (hits.tolist(), subjects, 0.5)
 
 
+def test_a_threshold_for_each_relation():
+    def found(**thresholds):
+        return jx.find_heads(
+            model(), tokenizer(), SAMPLES / "parses.conllu", xi_pos=0, xi_synt=1, thresholds=thresholds
+        )
+
+    relations = found().statistics["relations"]
+    hit = {name: np.array(own["hits"]) > 0 for name, own in relations.items()}
+    assert any(own.any() for own in hit.values()) and not found().syntactic.any()
+    for name, expected in hit.items():
+        assert (found(**{name: 0}).syntactic == expected).all()
+    for wrong, message in (({"nsubjj": 0.5}, "Did you mean 'nsubj'"), ({"obj": 43}, "from 0 to 1")):
+        with pytest.raises(jx.JaxplainError, match=message):
+            found(**wrong)
+
+
 def test_the_sample_mask_opens_and_its_variants_keep_their_counts(tmp_path):
     mask = jx.load_head_mask(SAMPLES / "head_mask.json")
     assert np.asarray(mask).tolist() == [[1, 0], [0, 0]] and mask.statistics["sentences"] == 2

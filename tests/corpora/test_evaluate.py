@@ -1,5 +1,6 @@
 """The fast path gives the pure functions' numbers."""
 
+import jax
 import numpy as np
 import pytest
 from scipy import stats
@@ -184,7 +185,13 @@ def test_intervals_and_the_paired_test_agree_with_scipy():
         ({"metrics": "seed_robustness"}, "ranks no methods"),
         ({"metrics": "hiding_game", "labels": ["1", "2"]}, "--label-map"),
         ({"metrics": "hiding_game", "labels": [1, 3]}, "--label-map"),
-        ({"target": jx.contrast(0, 1)}, "need a class"),
+        ({"target": lambda logits: logits[0]}, "need a class"),
+        ({"target": jx.contrast(0, 3)}, "out of range"),
+        ({"target": jx.contrast(0, 1), "metrics": "class_confidence"}, "single classes"),
+        (
+            {"target": jx.contrast(0, 1), "metrics": "deletion_curve:last_class=true", "labels": [0, 1]},
+            "Leave out the target",
+        ),
         ({"scores": {"own": [[1.0], [1.0]]}}, "each of its 3 tokens"),
         ({"scores": {"gradsam": [[1.0] * 3] * 2}}, "Rename the scores"),
     ],
@@ -192,6 +199,21 @@ def test_intervals_and_the_paired_test_agree_with_scipy():
 def test_bad_input(given, message):
     with pytest.raises(jx.JaxplainError, match=message):
         explainer().evaluate(["good", "bad"], **given)
+
+
+@pytest.mark.slow
+def test_a_contrast_is_judged_as_the_one_logit_that_is_its_difference():
+    collapsed = jax.tree.map(np.array, model()).configured(labels=("2 against 0",))
+    for weight in (collapsed.head.output.kernel, collapsed.head.output.bias):
+        weight.set_value(weight[...][..., 2:] - weight[...][..., :1])
+    metrics, contrast = ["aopc", "log_odds", "sufficiency", "top_k_drop"], jx.contrast(2, 0)
+    ours = explainer().evaluate(TEXTS, "attcat", metrics, target=contrast).results["attcat"]
+    expected = jx.Explainer(collapsed, tokenizer()).evaluate(TEXTS, "attcat", metrics).results["attcat"]
+    for metric in metrics:
+        assert ours[metric]["mean"] == pytest.approx(expected[metric]["mean"], abs=1e-5)
+    batch = jx.encode(tokenizer(), TEXTS)
+    pure = jx.aopc(model(), batch, jx.attcat(model(), batch, contrast), contrast)
+    assert pure.mean() == pytest.approx(expected["aopc"]["mean"], abs=1e-5)
 
 
 def test_methods_are_grouped_by_the_passes_that_they_ask_for():

@@ -241,7 +241,7 @@ def test_bad_input():
     for call, message in [
         (lambda: jx.aopc(params, batch, scores[:, 1:]), "Give one a token"),
         (lambda: jx.aopc(params, batch, scores * np.nan), "not finite"),
-        (lambda: jx.aopc(params, batch, scores, jx.contrast(0, 1)), "needs a class"),
+        (lambda: jx.aopc(params, batch, scores, lambda logits: logits[0]), "need a class"),
         (lambda: jx.aopc(params, batch, scores, preset="attcat"), "gold labels as the target"),
         (lambda: jx.aopc(params, batch, scores, removal="erase"), "'delete' or 'pad'"),
         (lambda: jx.aopc(model("bert", "qa"), batch, scores), "Try precision_at_k"),

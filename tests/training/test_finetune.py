@@ -6,10 +6,11 @@ import optax
 import pytest
 
 import jaxplain as jx
+from jaxplain.scoring.binding import read_methods
 from jaxplain.text.encoding import encoder_for
 from jaxplain.training.examples import Epochs, Examples
 from jaxplain.training.finetuning import _classes_in
-from jaxplain.training.step import make_steps, stacked
+from jaxplain.training.step import loss, make_steps, stacked
 from tests.families import checkpoint, model, sentences, tokenizer
 from tests.support import error, slow
 
@@ -175,3 +176,35 @@ def test_a_users_own_loop_descends_on_a_penalty():
     assert (
         loss(jax.tree.map(lambda weight, gradient: weight - 1e-2 * gradient, params, gradients))[0] < before
     )
+
+
+@pytest.mark.slow
+def test_one_logit_separates_two_classes(tmp_path):
+    texts, labels = reviews(40, 1)
+    held_out = {"texts": texts, "labels": [["no", "yes"][own] for own in labels]}
+    settings = {"label_names": ["no", "yes"], "one_logit": True, "epochs": 8, "output": tmp_path}
+    jx.finetune(checkpoint("bert", "lm"), *reviews(400), validation=held_out, **settings, **QUICK)
+    saved = jx.load_model(tmp_path)
+    logits = np.asarray(jx.logits(saved, jx.encode(tokenizer(), texts)))
+    assert saved.config.labels == ("yes",) and np.mean((logits[:, 0] > 0) == labels) > 0.9
+
+
+@pytest.mark.slow
+def test_the_loss_of_one_logit_is_the_binary_cross_entropy_and_its_penalty_explains_that_logit():
+    params = model("bert", "one_logit").configured(
+        hidden_dropout=0.0, attention_dropout=0.0, head_dropout=0.0
+    )
+    texts, gold = reviews(6)
+    tokens = [text.tokens for text in encoder_for(tokenizer())(texts, [None] * 6)]
+    (step,) = Epochs(Examples(tokens, np.array(gold), None), 6, 1, 1, 0, params.config.layout).batches(0)
+    penalty, batch = jx.Penalty(lambda scores, _: scores.sum()), jx.encode(tokenizer(), texts)
+    method = read_methods("gradsam", params.config)["gradsam"]
+    part = jax.tree.map(lambda x: x[0], step)
+    ours = jax.jit(lambda part: loss(params, part, jax.random.key(0), penalty, method))(part)
+    expected = optax.sigmoid_binary_cross_entropy(jx.logits(params, batch)[:, 0], np.array(gold))
+    assert error(ours, (expected + jx.gradsam(params, batch).sum(-1)).mean()) < 1e-5
+
+
+def test_one_logit_needs_two_classes():
+    with pytest.raises(jx.JaxplainError, match="the data has 3"):
+        jx.finetune(checkpoint("bert", "lm"), ["a", "film", "plot"], [0, 1, 2], one_logit=True)

@@ -66,6 +66,20 @@ def test_correlations_line_up_by_name():
     assert names(axes.texts) == ["1.00", "-0.50", "n/a", "1.00"]
 
 
+def test_idf_weighs_a_words_total_by_its_rarity():
+    records = [explained("The film", {"m": [4, 2]}), explained("the plot", {"m": [2, 1]})]
+
+    def weights(idf):
+        return word_plots.top_words(records, "m", 5, idf)[1]["positive"]
+
+    assert weights(True) == pytest.approx(dict.fromkeys(["film", "plot"], 0.5 * np.log(3 / 2)))
+    counted = {"the": 2 * np.log(4 / 3), "film": 0.5 * np.log(4 / 2), "plot": 0.5 * np.log(4)}
+    assert weights(["the end.", "The well-made film's end", "an end"]) == pytest.approx(counted)
+    assert "idf" in word_plots.plot_word_cloud(records, idf=True).get_supxlabel()
+    with pytest.raises(JaxplainError, match="a list of texts"):
+        weights("corpus.txt")
+
+
 def test_top_words_are_smoothed_means_by_class():
     records = [
         explained("Good, the film !", {"m": [8, -2, 6, 8]}),
