@@ -57,7 +57,7 @@ def fetch(name: str | Path, revision: str | None, file: str, surely: bool = Fals
     """Where a further file of the checkpoint lies, if it has one. `surely` does not take the Hub's silence for a no."""
     if (folder := locate(name, revision)) != local_path(name):
         with _clear_errors(str(name), revision):
-            snapshot = _snapshot(name, revision)
+            snapshot = _snapshot(str(name), revision)
             if not snapshot.fetch(file) and surely:
                 snapshot.check_absent(file)
     return folder / file
