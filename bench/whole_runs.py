@@ -56,7 +56,9 @@ def one_sentence(setup):
 def command_line(setup):
     with tempfile.TemporaryDirectory() as cache:
         run, model = partial(whole_process, cache), setup.default_model
-        jobs = {"jaxplain": partial(run, *COMMAND, "explain", SENTENCE, "--model", model)}
+        jobs = {
+            "jaxplain": partial(run, *COMMAND, "explain", SENTENCE, "--model", model, "--method", "gradsam")
+        }
         if setup.peers:
             script = Path(__file__).with_name("pytorch_script.py")
             jobs["pytorch_script"] = partial(run, sys.executable, script, model, SENTENCE)

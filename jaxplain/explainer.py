@@ -49,6 +49,7 @@ from jaxplain.places import as_place
 from jaxplain.records import Item
 from jaxplain.results import Explanation, Explanations, Report
 from jaxplain.scoring.binding import BoundMethod, MethodSpecs, read_methods
+from jaxplain.scoring.meaning import objectives_of, signed_methods
 from jaxplain.tasks.task import task_of
 from jaxplain.text.encoding import Tokenizer, encoder_for
 from jaxplain.training.at2 import Ablations, ablations, fit_head_weights
@@ -151,11 +152,13 @@ class Explainer:
         max_new_tokens: int | None = None,
         candidates: Iterable[str] | None = None,
         per_host: bool = False,
+        answers: Iterable[Any] | None = None,
     ) -> Explanations:
         """One explanation a text, in order.
 
         `target` is a class, by index or name; one for each text; "gold"; "all"; or a function of the logits. Gold
-        `labels` are recorded. Finished chunks are saved in the folder `checkpoint`, and `resume` goes on from them.
+        `labels` or `answers` are recorded. Finished chunks are saved in the folder `checkpoint`, and `resume` goes
+        on from them.
         `sources` is "word", "sentence", "paragraph", or for each text its spans, in the pair if there is one.
 
         A model that writes reads a text and its pair through `template`. It explains the `responses`, or its own
@@ -169,6 +172,7 @@ class Explainer:
         given |= {"seed": seed, "checkpoint": checkpoint, "resume": resume, "sources": sources}
         given |= {"responses": responses, "statements": statements, "template": template}
         given |= {"max_new_tokens": max_new_tokens, "candidates": candidates, "per_host": per_host}
+        given |= {"answers": answers}
         return Explanations(self.iter_explain(texts, methods, **given))
 
     def predict(
@@ -210,6 +214,7 @@ class Explainer:
         max_new_tokens: int | None = None,
         candidates: Iterable[str] | None = None,
         per_host: bool = False,
+        answers: Iterable[Any] | None = None,
     ) -> Iterator[Explanation]:
         """As `explain`, a chunk at a time, in memory that does not grow with the corpus."""
         pipeline, template = self._choosing_among(candidates, template)
@@ -218,7 +223,12 @@ class Explainer:
             self._bound(pipeline.default_method if methods is None else methods, seed),
         )
         columns = _prompting(pairs, sources, responses, statements, template, max_new_tokens)
-        corpus = Corpus(texts, target, config, **columns, gold=gold_column(labels, label_map, config))
+        if answers is not None and pipeline.task.gold != "answers":
+            raise JaxplainError(
+                f"Gold answers are for question answering, unlike {config.name}. Leave them out."
+            )
+        columns |= {"gold": gold_column(labels, label_map, config), "answers": answers}
+        corpus = Corpus(texts, target, config, **columns)
         return self._explanations(pipeline, corpus, bound, checkpoint, resume, per_host)
 
     def _choosing_among(self, candidates: Any, template: str | None) -> tuple[Pipeline, str | None]:
@@ -243,6 +253,9 @@ class Explainer:
             records = pipeline.explain(items, bound, corpus.traced, on_progress)
             return [explanation_to_json(record) for record in records] if job.serialises else records
 
+        kind, contrasted, signed = corpus.target_kind, corpus.contrasted, signed_methods(bound)
+        objectives = objectives_of(bound, pipeline.task, bool(corpus.function))
+
         def explanations() -> Iterator[Explanation]:
             warned: set[str] = set()
             for result in job.run(corpus, work, "Explaining", corpus.size, pipeline.prepared):
@@ -252,6 +265,8 @@ class Explainer:
                     if caution not in warned:
                         warned.add(caution)
                         warn(f"{caution} (First at row {record.row}.)")
+                record.target_kind, record.contrast = kind, contrasted
+                record.objectives, record.signed = objectives, signed
                 record.__class__ = Explanation  # a copy would make all its lists
                 yield cast(Explanation, record)
 
@@ -315,6 +330,9 @@ class Explainer:
         optional = {
             "revision": self._revision,
             "target": None if target is None else corpus.describe_target(),
+            "target_kind": corpus.target_kind,
+            "contrast": corpus.contrasted or None,
+            "objectives": objectives_of(bound, pipeline.task, bool(corpus.function)),
             "label_map": label_map and {str(gold): str(name) for gold, name in label_map.items()},
             "template": template,
             "max_new_tokens": max_new_tokens,

@@ -19,3 +19,5 @@ MOST_GZIP_RATIO = 200  # text packs by a factor under 20
 MOST_WORKBOOK_BYTES = 2_000_000_000  # unpacked
 MOST_SHEET_ROWS = 1_048_576
 MOST_SHEET_CELLS = 50_000_000
+MOST_PRINTED_TEXTS = 20  # in a picture or a LaTeX file of heat maps
+MOST_PRINTED_LINES = 400  # in such a picture

@@ -108,6 +108,13 @@ class ExplanationRecord(Deferring):
     # Of a similarity, for the methods that make one: the text's words by those of its pair.
     interactions: dict[str, Float[np.ndarray, "words pair_words"]] = field(default_factory=dict)
 
+    target_kind: str | None = None  # "predicted", "gold", "chosen", "all", "contrast" or "function"
+    contrast: list[str] = field(default_factory=list)  # the two classes or words that it holds apart
+    objectives: dict[str, str] = field(default_factory=dict)  # by method: "logit", "probability", ...
+    signed: dict[str, bool] = field(default_factory=dict)  # by method: whether it tells for from against
+    gold_answers: list[str] = field(default_factory=list)  # "" where a question has none
+    unexplained: list[Span] = field(default_factory=list)  # stretches of tokens outside the explained window
+
 
 def passages_of(record: ExplanationRecord) -> dict[int, str]:
     """The texts that offsets point into, by sequence id."""
@@ -128,10 +135,12 @@ class ReportRecord:
     results: dict[str, dict[str, dict[str, Any]]]
     # {metric: {"description", "higher_is_better", "options", and with a curve "x_label", "y_label"}}
     protocols: dict[str, dict[str, Any]]
-    # {metric: {"leader", "runner_up", "difference", "ci95", "p_value", "significant"}}, for most metrics
+    # {metric: {"leader", "runner_up", "difference", "ci95", "p_value", "p_holm", "significant", "better"}}
     comparisons: dict[str, dict[str, Any]]
     # {method: seconds spent explaining}; scores made elsewhere have no entry
     seconds: dict[str, float]
     # What is needed to repeat the run: "model", "dtype", "seed", "texts", "versions" and more
     run: dict[str, Any]
     notes: list[str] = field(default_factory=list)
+    # {method: {metric: one value a text, or None where it does not count}}, for metrics that average such values
+    values: dict[str, dict[str, list[float | None]]] = field(default_factory=dict)

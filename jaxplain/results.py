@@ -15,6 +15,8 @@ from jaxplain.records import ExplanationRecord, ReportRecord, passages_of
 from jaxplain.views.heat import over_layers
 from jaxplain.views.page import explanations_fragment, report_fragment
 from jaxplain.views.saving import read_saved, save_explanations, save_report
+from jaxplain.views.summaries import TopWord, only_wrong, tallied
+from jaxplain.views.terminal import report_text
 
 if TYPE_CHECKING:
     import pandas
@@ -41,7 +43,7 @@ class Explanation(ExplanationRecord):
         return explanations_fragment([self])
 
     def save(self, path: str | Path) -> None:
-        """Write a .jsonl, .parquet, .csv or .html file."""
+        """Write a .jsonl, .parquet, .csv or .html file, or heat maps as .png, .svg, .pdf or .tex."""
         save_explanations([self], path)
 
     def to_pandas(self, unit: str = "word") -> "pandas.DataFrame":
@@ -82,12 +84,24 @@ class Explanations(Sequence[Explanation]):
         return explanations_fragment(self)
 
     def save(self, path: str | Path) -> None:
-        """Write a .jsonl, .parquet, .csv or .html file."""
+        """Write a .jsonl, .parquet, .csv or .html file, or heat maps as .png, .svg, .pdf or .tex."""
         save_explanations(self, path)
 
     def to_pandas(self, unit: str = "word") -> "pandas.DataFrame":
         """One row for each text, method and word, or "token" or "source" as the `unit`."""
         return explanations_frame(self, unit)
+
+    def wrong(self) -> "Explanations":
+        """Those whose prediction is not the gold label, or whose answer is none of the gold answers."""
+        return Explanations(only_wrong(self))
+
+    def top_words(self, method: str | None = None, count: int = 15) -> list[TopWord]:
+        """For each predicted class, the words that drive it: rows of `label`, `word`, `texts` and `weight`.
+
+        The weight is the smoothed mean of `plot_top_words`. The default method is the first that is signed.
+        """
+        tally = tallied(self)
+        return tally.top(tally.chosen(method), count)
 
     def vocabulary_scores(
         self, method: str, *, min_count: int = 5, min_length: int = 10, punctuation: bool = True
@@ -117,16 +131,22 @@ class Report(ReportRecord):
         metrics = list(dict.fromkeys(metric for by_metric in self.results.values() for metric in by_metric))
         return f"Report(methods={list(self.results)}, metrics={metrics})"
 
+    def __str__(self) -> str:
+        return report_text(self)
+
     def _repr_html_(self) -> str:
         return report_fragment(self)
 
-    def save(self, path: str | Path) -> None:
-        """Write a .json, .csv, .md, .tex or .html file, or the curves as .png, .svg or .pdf."""
-        save_report(self, path)
+    def save(self, path: str | Path, *, booktabs: bool = False) -> None:
+        """Write a .json, .csv, .md, .tex or .html file, or the curves as .png, .svg or .pdf.
 
-    def to_pandas(self) -> "pandas.DataFrame":
-        """One row for each method and metric."""
-        return report_frame(self)
+        With `booktabs`, a LaTeX table has that package's rules.
+        """
+        save_report(self, path, booktabs)
+
+    def to_pandas(self, *, per_text: bool = False) -> "pandas.DataFrame":
+        """One row for each method and metric, or with `per_text` for each text too."""
+        return report_frame(self, per_text)
 
 
 def load_results(path: str | Path) -> Explanations | Report:

@@ -5,7 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxplain.cli.options import Evaluate, Explain, FindHeads, Finetune, FitAt2, Limit, option
+from jaxplain.cli.options import (
+    Booktabs,
+    Evaluate,
+    Explain,
+    FindHeads,
+    Finetune,
+    FitAt2,
+    Limit,
+    TopWords,
+    Wrong,
+    option,
+)
 from jaxplain.cli.process import rare_collections, run
 from jaxplain.options import as_public, keyword_options
 from jaxplain.version import VERSION
@@ -94,11 +105,14 @@ def show(
     path: Annotated[str, typer.Argument(help="Explanations (.jsonl, .parquet) or a report (.json).")],
     output: Annotated[str | None, option("Convert to this file's format.", "--output", "-o")] = None,
     limit: Limit = None,
+    wrong: Wrong = False,
+    top_words: TopWords = None,
+    booktabs: Booktabs = False,
 ) -> None:
     """Reopen saved results, without the model."""
     from jaxplain.cli.showing import show_saved
 
-    show_saved(path, output, limit)
+    show_saved(path, output, limit, wrong, top_words, booktabs)
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +17,11 @@ from jaxplain.cli import backend
 from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map, read_text
 from jaxplain.cli.options import Evaluate, Explain, FitAt2, WithExplainer, WithMethods
 from jaxplain.cli.process import pytorch_hidden, say
+from jaxplain.cli.showing import check_booktabs, show_explanations
 from jaxplain.devices.programs import keeping_programs
 from jaxplain.errors import JaxplainError, warn
 from jaxplain.explainer import Explainer
-from jaxplain.jobs.journal import end_run
+from jaxplain.jobs.journal import end_run, saved_format
 from jaxplain.metrics.registry import read_metrics
 from jaxplain.models.config import Config
 from jaxplain.places import as_place
@@ -27,14 +29,16 @@ from jaxplain.records import Example
 from jaxplain.tasks.labels import class_names, map_labels
 from jaxplain.tasks.target import contrast
 from jaxplain.tasks.task import task_of
+from jaxplain.views.printed import check_printable
 from jaxplain.views.saving import (
     IMAGES,
+    PRINTED,
     check_explanations_path,
     check_report_path,
-    save_explanations,
     save_report,
 )
-from jaxplain.views.terminal import print_explanation, print_report
+from jaxplain.views.summaries import only_wrong
+from jaxplain.views.terminal import print_report
 
 
 class _Started(NamedTuple):
@@ -169,23 +173,51 @@ def explain_texts(given: Explain) -> None:
         config = replace(config, labels=tuple(given.candidates or config.labels))
         examples = typed or _read(given, config)
         texts, gold = _texts(given, examples), _gold(given, examples, config, needed=given.target == "gold")
-        results, count = explainer.iter_explain(**texts, **gold, **asked, **arguments), len(texts["texts"])
+        count, suffix = len(texts["texts"]), output.suffix.lower() if output else None
+        if not _resumes_first_format(explainer, arguments):
+            if task_of(config).gold == "answers":
+                gold = {"answers": column(examples, "answers", given.limit)}
+            if suffix in (None, ".html", *PRINTED) and not (given.methods or given.candidates):
+                asked["methods"] = _methods_for_a_view(config)
+        if given.wrong and not any(gold.values()):
+            raise JaxplainError(
+                "--wrong needs gold labels or answers. Name their column with --label-column."
+            )
+        if suffix in PRINTED and not given.wrong:
+            check_printable(count)
+        results = explainer.iter_explain(**texts, **gold, **asked, **arguments)
         if given.per_host:
             count = len(range(jax.process_index(), count, jax.process_count()))
         if not shows:
             deque(results, maxlen=0)
-        elif output:
-            save_explanations(results, output)
-            _finish(given, output, arguments, f"{count:,} explanation{'s' * (count != 1)}")
-        else:
-            console = Console(highlight=False)
-            for result in results:
-                print_explanation(console, result)
+            return
+        show_explanations(only_wrong(results) if given.wrong else results, output, given.top_words)
+        if output:
+            what = f"{count:,} explanation{'s' * (count != 1)}"
+            _finish(given, output, arguments, f"the wrong ones of {what}" if given.wrong else what)
+
+
+def _methods_for_a_view(config: Config) -> list[str]:
+    """Grad-SAM does not say whether a word speaks for the target or against it, so a signed method joins it."""
+    default = task_of(config).default_method
+    return [default, "mask_gradient"] if default == "gradsam" else [default]
+
+
+def _resumes_first_format(explainer: Explainer, arguments: dict[str, Any]) -> bool:
+    """Such a run had one default method and no gold answers, and goes on only as it began."""
+    folder = arguments["checkpoint"] if arguments["resume"] else None
+    return any(explainer._hosts.gather(folder is not None and saved_format(folder) == 1))
 
 
 def evaluate_methods(given: Evaluate) -> None:
     asked = _asked(given)
-    with _started(given, check_report_path) as (explainer, arguments, output, shows):
+    check_booktabs(given.booktabs, given.output)
+    with _started(given, partial(check_report_path, booktabs=given.booktabs)) as (
+        explainer,
+        arguments,
+        output,
+        shows,
+    ):
         config, given = explainer.params.config, replace(given, quiet=given.quiet or not shows)
         metrics = read_metrics(given.metrics or None, config).values()
         if output and output.suffix.lower() in IMAGES and not any(metric.curve() for metric in metrics):
@@ -200,13 +232,17 @@ def evaluate_methods(given: Evaluate) -> None:
             name: column(examples, name, given.limit) for name in {"answers", "rationales"} & needed
         }
         report = explainer.evaluate(
-            **_texts(given, examples), metrics=given.metrics or None, **asked, **arguments
+            **_texts(given, examples),
+            metrics=given.metrics or None,
+            compare_to=given.compare_to,
+            **asked,
+            **arguments,
         )
         report.run |= {"input": given.source, **given.reading()}
         if given.limit:
             report.run["limit"] = given.limit
         if shows and output:
-            save_report(report, output)
+            save_report(report, output, given.booktabs)
             _finish(given, output, arguments, "the report")
         if shows:
             print_report(Console(highlight=False), report)

@@ -23,6 +23,12 @@ _running = partial(option, panel="Long runs")
 _writing = partial(option, panel="Models that write")
 _ablation = partial(option, panel="Ablations")
 Limit = Annotated[int | None, option("Take only this many rows, from the top.", min=1, max=LARGEST_COUNT)]
+Wrong = Annotated[bool, option("Keep only the texts whose prediction is wrong.", "--wrong")]
+TopWords = Annotated[
+    int | None,
+    option("Print this many words that drive each class, in place of heat maps.", min=1, max=LARGEST_COUNT),
+]
+Booktabs = Annotated[bool, option("Give a LaTeX table the rules of booktabs.", "--booktabs")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +128,7 @@ class WithMethods(WithExplainer):
         option(
             f"{_TYPED} See `jaxplain methods`.",
             "--method",
-            show_default="the task's own",
+            show_default="the task's own; in a view, gradsam and mask_gradient",
         ),
     ] = None
     target: Annotated[
@@ -148,7 +154,12 @@ class FitAt2(WithExplainer):
 class Explain(WithMethods):
     texts: Annotated[list[str] | None, typer.Argument(help="Texts or questions, each in quotes.")] = None
     source: Annotated[str | None, option(_INPUT, "--input", "-i")] = None
-    output: Annotated[str | None, option("A .jsonl, .parquet, .csv or .html file.", "--output", "-o")] = None
+    output: Annotated[
+        str | None,
+        option("A .jsonl, .parquet, .csv, .html, .png, .svg, .pdf or .tex file.", "--output", "-o"),
+    ] = None
+    wrong: Wrong = False
+    top_words: TopWords = None
     pair: Annotated[
         list[str] | None,
         option("A second text or a context: one for each text, one for all, or many for one text."),
@@ -173,6 +184,8 @@ class Evaluate(WithMethods):
         list[str] | None,
         option(_TYPED, "--metric", show_default="aopc, precision_at_k or top_k_drop, by the task"),
     ] = None
+    compare_to: Annotated[str | None, option("Test every other method against this one.")] = None
+    booktabs: Booktabs = False
 
 
 @dataclass(frozen=True, kw_only=True)

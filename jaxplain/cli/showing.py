@@ -1,30 +1,56 @@
-"""The command `show`, which needs neither JAX nor the model."""
+"""Showing and saving results, which needs neither JAX nor the model."""
 
+from collections import deque
+from collections.abc import Iterable
 from itertools import islice
+from pathlib import Path
 
 from rich.console import Console
 
 from jaxplain.cli.inputs import check_apart
 from jaxplain.errors import JaxplainError
 from jaxplain.places import as_place
-from jaxplain.records import ReportRecord
+from jaxplain.records import ExplanationRecord, ReportRecord
 from jaxplain.views.saving import read_saved, save_explanations, save_report
-from jaxplain.views.terminal import print_explanation, print_report
+from jaxplain.views.summaries import WordTally, only_wrong
+from jaxplain.views.terminal import print_explanation, print_report, print_top_words
 
 
-def show_saved(path: str, converted: str | None, limit: int | None) -> None:
-    output = as_place(converted) if converted else None
-    check_apart(path, output)
-    saved, console = read_saved(path), Console(highlight=False)
-    if not isinstance(saved, ReportRecord):
-        records = islice(saved, limit)
-        if output:
-            save_explanations(records, output)
+def show_explanations(
+    records: Iterable[ExplanationRecord], output: Path | None, top_words: int | None
+) -> None:
+    console, tally = Console(highlight=False), WordTally()
+    records = map(tally.add, records) if top_words else records
+    if output:
+        save_explanations(records, output)
+    elif top_words:
+        deque(records, maxlen=0)
+    else:
         for record in records:
             print_explanation(console, record)
-    elif limit:
-        raise JaxplainError(f"{path} is a report, and --limit is for explanations. Leave it out.")
-    elif output:
-        save_report(saved, output)
+    if top_words:
+        print_top_words(console, tally, top_words)
+
+
+def check_booktabs(booktabs: bool, output: str | None) -> None:
+    if booktabs and not output:
+        raise JaxplainError("--booktabs is for a report's LaTeX table. Give a .tex file as --output.")
+
+
+def show_saved(
+    path: str, converted: str | None, limit: int | None, wrong: bool, top_words: int | None, booktabs: bool
+) -> None:
+    output = as_place(converted) if converted else None
+    check_apart(path, output)
+    if not isinstance(saved := read_saved(path), ReportRecord):
+        check_booktabs(booktabs, None)
+        show_explanations(islice(only_wrong(saved) if wrong else saved, limit), output, top_words)
+        return
+    check_booktabs(booktabs, converted)
+    for flag, given in (("--limit", limit), ("--wrong", wrong), ("--top-words", top_words)):
+        if given:
+            raise JaxplainError(f"{path} is a report, and {flag} is for explanations. Leave it out.")
+    if output:
+        save_report(saved, output, booktabs)
     else:
-        print_report(console, saved)
+        print_report(Console(highlight=False), saved)

@@ -88,6 +88,7 @@ class Corpus:
         self.function: LogitFunction | None = target if is_function else None
         self.traced = self.function and self._task.function_target(self.function)
         self._shared_target: Any = None
+        self._given_target, self._labels = target, config.labels
         keyword = target if isinstance(target, str) and target not in config.labels else None
         self._explains_gold = keyword == "gold" and not self._task.has_parts
         self.explains_all = keyword == ALL and not config.reads_every_token
@@ -149,6 +150,25 @@ class Corpus:
             return "gold" if self._explains_gold else "one a text"
         target = self.function or self._shared_target
         return repr(target) if callable(target) or isinstance(target, At) else target
+
+    @property
+    def target_kind(self) -> str:
+        if isinstance(self._given_target, Contrast):
+            return "contrast"
+        if self.function:
+            return "function"
+        if self._explains_gold or self.explains_all:
+            return "gold" if self._explains_gold else ALL
+        return "predicted" if self._given_target is None else "chosen"
+
+    @property
+    def contrasted(self) -> list[str]:
+        """The two classes or words of a contrast, by name."""
+        if not isinstance(target := self._given_target, Contrast):
+            return []
+        names = dict(enumerate(self._labels))
+        indices = self._task.judged_contrast(target) if self.function else target
+        return [str(names.get(own, own)) for own in (indices.a, indices.b)]
 
     def replayable(self) -> "Corpus":
         """Hold one-shot iterators in memory, for work that reads the corpus twice."""

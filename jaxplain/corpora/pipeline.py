@@ -172,9 +172,14 @@ class Pipeline:
 
     def _blank(self, item: Item, skipped: str | None) -> ExplanationRecord:
         gold = None if item.gold is None else class_names(self.named_classes)[item.gold]
-        return ExplanationRecord.with_only(
+        record = ExplanationRecord.with_only(
             row=item.row, model=self.config.name, text=item.text, pair=item.pair, gold=gold, skipped=skipped
         )
+        if item.answers is not None:
+            record.gold_answers = list(
+                dict.fromkeys((item.pair or "")[slice(*own)] for own in item.answers)
+            ) or [""]
+        return record
 
     def _fill(
         self,
@@ -229,6 +234,8 @@ class Pipeline:
                 numbers.append(number)
         if numbers:
             record_tokens([records[own] for own in numbers], [texts[own] for own in numbers], self.encoder)
+        for record, stretches in zip(records, scored.unexplained, strict=False):
+            record.unexplained = stretches
         for key, (_, diagnostics) in scored.results.items():
             for own in numbers if diagnostics.completeness_error is not None else ():
                 records[own].completeness_error[key] = float(diagnostics.completeness_error[own])

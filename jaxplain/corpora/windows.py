@@ -12,6 +12,7 @@ from jaxtyping import Int
 from jaxplain.arrays import entry
 from jaxplain.errors import JaxplainError
 from jaxplain.models.running import PADDING_LOGIT
+from jaxplain.records import Span
 from jaxplain.scoring.binding import BoundMethod
 from jaxplain.scoring.diagnostics import Diagnosed
 from jaxplain.scoring.dispatch import Scored
@@ -42,7 +43,13 @@ def through_windows(
     )
     _, logits, prediction = _joined(task, texts, windows, scored)
     results = {key: _merged(result, texts, windows) for key, result in scored.results.items()}
-    return Scored(logits, prediction, results, scored.seconds)
+    return Scored(logits, prediction, results, scored.seconds, list(map(_outside, texts, windows)))
+
+
+def _outside(text: Tokens, windows: Sequence[Window]) -> list[Span]:
+    is_outside = np.bincount(np.concatenate(windows), minlength=length(text)) == 0
+    edges = np.flatnonzero(np.diff(is_outside, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _holding(windows: Sequence[Window], positions: Int[np.ndarray, " K"]) -> list[Window]:

@@ -10,7 +10,15 @@ import jax
 import numpy as np
 
 from jaxplain.evaluation.evaluator import Evaluator, Observed
-from jaxplain.evaluation.statistics import RESAMPLES, Observations, paired_test, summarise
+from jaxplain.evaluation.statistics import (
+    RESAMPLES,
+    SIGNIFICANCE,
+    Observations,
+    holm,
+    paired_test,
+    summarise,
+    text_values,
+)
 from jaxplain.metrics.metric import BoundMetric
 from jaxplain.records import ReportRecord
 from jaxplain.scoring.binding import BoundMethod
@@ -36,7 +44,7 @@ def build_report(
         for method, by_metric in own["statistics"].items():
             for key, entry in by_metric.items():
                 if entry:
-                    tables[method][key].add(texts, *entry)
+                    tables[method][key].add(texts - 1, *entry)
 
     names = [*(key for key in bound if key != "random"), *brought, "random"]
     layers = [key for key in seconds if key not in names]
@@ -44,10 +52,16 @@ def build_report(
     for name in names:
         methods += [key for key in layers if key.rpartition("[")[0] == name] or [name]
     results = {name: {key: summarise(own, seed) for key, own in tables[name].items()} for name in methods}
+
+    def tested(first: str, second: str, key: str) -> dict[str, Any]:
+        test = paired_test(tables[first][key], tables[second][key], seed)
+        is_clear = test["p_value"] is not None and test["p_value"] < SIGNIFICANCE
+        return test | {"better": (first if test["significant"] else second) if is_clear else None}
+
     for method, key in product(methods, metrics):
         if compare_to in methods and method != compare_to:
-            test = paired_test(tables[method][key], tables[compare_to][key], seed)
-            results[method][key]["against"] = {"method": compare_to, **test}
+            results[method][key]["against"] = {"method": compare_to, **tested(method, compare_to, key)}
+    _correct([own["against"] for row in results.values() for own in row.values() if "against" in own])
     ceilings = [
         key for key, own in bound.items() if isinstance(own.method, SearchMethod) and own.method.is_ceiling
     ]
@@ -57,8 +71,12 @@ def build_report(
         ranked = [method for method, mean in means.items() if mean is not None]
         ranked.sort(key=means.__getitem__, reverse=metric.higher_is_better)
         if len(ranked) > 1:
-            test = paired_test(tables[ranked[0]][key], tables[ranked[1]][key], seed)
-            comparisons[key] = {"leader": ranked[0], "runner_up": ranked[1], **test}
+            comparisons[key] = {
+                "leader": ranked[0],
+                "runner_up": ranked[1],
+                **tested(ranked[0], ranked[1], key),
+            }
+    _correct(list(comparisons.values()))
 
     cautions = [f"{note} ({count:,} of {texts:,} texts.)" for note, count in remarks.items()]
     if compare_to is not None and compare_to not in methods:
@@ -91,6 +109,7 @@ def build_report(
     }
     if masks := {key: _as_bits(own) for key, own in masks.items() if own is not None}:
         run["head_masks"] = masks
+    averaged = [key for key, metric in metrics.items() if metric.averages_texts]
     record = ReportRecord(
         results=results,
         protocols={key: _protocol(metric) for key, metric in metrics.items()},
@@ -98,8 +117,19 @@ def build_report(
         seconds={method: seconds[method] for method in methods if method in seconds},
         run=run,
         notes=cautions + notes,
+        values={
+            name: {key: text_values(tables[name][key], texts) for key in averaged}
+            for name in methods
+            if averaged
+        },
     )
     return record, cautions
+
+
+def _correct(tests: list[dict[str, Any]]) -> None:
+    corrected = iter(holm([test["p_value"] for test in tests if test["p_value"] is not None]))
+    for test in tests:
+        test["p_holm"] = None if test["p_value"] is None else next(corrected)
 
 
 def _as_bits(mask: Any) -> str:
@@ -129,6 +159,8 @@ def _protocol(metric: BoundMetric) -> dict[str, Any]:
         description += f" The random floor averages {orders} orders, every other one the reverse of the last."
     options = {name: _as_json(own) for name, own in metric.options.items()}
     protocol = {"description": description, "higher_is_better": metric.higher_is_better, "options": options}
+    if metric.explained_as.target != "target":
+        protocol["target_kind"] = metric.explained_as.target
     if curve := metric.curve():
         protocol |= {"x_label": curve.x_label, "y_label": curve.y_label}
     return protocol

@@ -1,6 +1,6 @@
 """From what each text gave to a mean, its interval, and a test between two methods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from jaxplain.metrics.metric import BoundMetric
 
 RESAMPLES = 2000
+SIGNIFICANCE = 0.05
 _DRAWS_AT_ONCE = 1 << 21  # bounds the memory of resampling
 Statistic = Callable[[Float[np.ndarray, "R n"]], np.ndarray]  # of weights over the texts, which sum to 1
 
@@ -100,7 +101,25 @@ def summarise(observations: Observations, seed: int) -> dict[str, Any]:
     result = {"mean": _numbers(metric.summary(table.mean(0))), "ci95": _interval(resampled, size), "n": size}
     if curve := metric.curve():
         result["curve"] = {"x": curve.x.tolist(), "y": _numbers(metric.curve_of(table.mean(0)))}
+        if size > 1 and not metric.resamples_by_jackknife:
+            curves = _bootstrap(lambda weights: metric.curve_of(weights @ table), size, seed)
+            result["curve"]["ci95"] = _numbers(np.percentile(curves, [2.5, 97.5], axis=0))
     return result | (metric.details(table.mean(0), observations.token_ids()) if observations.columns else {})
+
+
+def text_values(observations: Observations, texts: int) -> list[float | None]:
+    """In the order of the input, with None for a text that does not count."""
+    values = np.full(texts, np.nan)
+    if observations.texts:
+        values[observations.texts] = observations.metric.summary(observations.table())
+    return _numbers(values)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Corrected for their number (Holm 1979)."""
+    order, corrected = np.argsort(p_values, stable=True), np.empty(len(p_values))
+    corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return corrected.clip(max=1).tolist()
 
 
 def paired_test(leader: Observations, runner_up: Observations, seed: int) -> dict[str, Any]:
@@ -122,5 +141,5 @@ def paired_test(leader: Observations, runner_up: Observations, seed: int) -> dic
         "difference": _numbers(observed),
         "ci95": _interval(resampled, size),
         "p_value": p_value,
-        "significant": p_value < 0.05 and (observed > 0) == metric.higher_is_better,
+        "significant": p_value < SIGNIFICANCE and (observed > 0) == metric.higher_is_better,
     }

@@ -17,6 +17,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
     }
 )
 
@@ -48,4 +49,5 @@ def markdown_text(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    return printable(text).translate(_LATEX)
+    # An empty group keeps two hyphens from becoming a dash, and two apostrophes a quotation mark.
+    return re.sub(r"([-',])(?=\1)", r"\1{}", printable(text).translate(_LATEX))

@@ -16,7 +16,7 @@ from jaxplain.records import ExplanationRecord, Output, passages_of
 FORMAT = 2
 FIELDS = [field.name for field in fields(ExplanationRecord)]
 # These are written only where they hold something, so that a classifier's files stay as in version 1.
-_OPTIONAL = ("messages", "response", "outputs", "sources", "source_offsets", "source_scores", "interactions")
+_OPTIONAL = FIELDS[FIELDS.index("messages") :]
 SCORE_FIELDS = ("scores", "word_scores", "source_scores")
 
 
@@ -64,6 +64,8 @@ def _restore_types(record: ExplanationRecord) -> None:
     record.offsets = [_span(pair) for pair in record.offsets]
     record.word_offsets = [_span(pair) for pair in record.word_offsets]
     record.source_offsets = [_span(pair) for pair in record.source_offsets]
+    record.unexplained = [_span(pair) for pair in record.unexplained]
+    record.signed = {name: bool(own) for name, own in record.signed.items()}
     record.completeness_error = {name: float(value) for name, value in record.completeness_error.items()}
     record.outputs = [Output(**own) for own in record.outputs]  # type: ignore[arg-type]
     for output in record.outputs:
@@ -87,6 +89,7 @@ def _check_strings(record: ExplanationRecord) -> None:
     given = [
         own for own in (*optional, record.response, *(own.label for own in record.outputs)) if own is not None
     ]
+    given += [record.target_kind or "", *record.contrast, *record.objectives.values(), *record.gold_answers]
     given += [*record.sources, *(own.text for own in record.outputs)]
     given += [value for message in record.messages for value in message.values()]
     for value in (record.model, record.text, *given, *record.tokens, *record.words, *record.notes):
@@ -115,6 +118,8 @@ def _check_lengths(record: ExplanationRecord) -> None:
     for method, matrix in record.interactions.items():
         if matrix.shape != (record.word_sequence_ids.count(0), record.word_sequence_ids.count(1)):
             raise ValueError(f"the interactions of {method!r} do not match its words")
+    if len(record.contrast) not in (0, 2):
+        raise ValueError("its contrast does not name two classes")
     sequences = passages_of(record)
     if any(sequence not in (-1, *sequences) for sequence in record.sequence_ids) or any(
         sequence not in sequences for sequence in record.word_sequence_ids

@@ -3,15 +3,15 @@
 import csv
 import pickle
 import tempfile
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxplain.atomic import replacing
-from jaxplain.errors import check_choice, import_extra
+from jaxplain.errors import JaxplainError, check_choice, import_extra
 from jaxplain.files.escaping import encodable, spreadsheet_text
 from jaxplain.files.explanation_json import format_of
 from jaxplain.records import ExplanationRecord, ReportRecord, Span, source_sequence
@@ -21,6 +21,21 @@ _REPORT_FORMAT = 1
 _ABOUT_TEXT = ["label", "probability", "target_label", "gold", "answer", "truncated"]
 _LONG = ["skipped", "notes", "model", "text", "pair"]
 _OF_OUTPUTS = ["output", "output_text", "output_label", "output_probability", "response"]
+_MEANING = ["target_kind", "contrast", "objective", "signed"]
+_GOLD_ANSWERS = ["gold_answers"]
+_OCCASIONAL = (
+    _OF_OUTPUTS,
+    _MEANING,
+    _GOLD_ANSWERS,
+)  # groups of columns that are left out where they are empty
+_OF_TARGET = ["target_kind", "objective"]
+_TESTED = {
+    "against": "method",
+    "difference": "difference",
+    "p_value": "p_value",
+    "p_holm": "p_holm",
+    "better": "better",
+}
 _REPORT_COLUMNS = ["method", "metric", "mean", "ci95_low", "ci95_high", "n", "higher_is_better", "seconds"]
 
 
@@ -59,13 +74,37 @@ def _about(record: ExplanationRecord, columns: list[str]) -> list[Any]:
     return [" ".join(record.notes) or None if name == "notes" else getattr(record, name) for name in columns]
 
 
-def _report_rows(report: ReportRecord) -> Iterator[list[Any]]:
+def _meaning(record: ExplanationRecord, method: str) -> list[Any]:
+    contrast = " rather than ".join(record.contrast) or None
+    return [record.target_kind, contrast, record.objectives.get(method), record.signed.get(method)]
+
+
+def _gold_answers(record: ExplanationRecord) -> str | None:
+    return " | ".join(record.gold_answers) if record.gold_answers else None
+
+
+def _filled(columns: list[str], rows: Iterable[list[Any]]) -> set[str]:
+    return {name for row in rows for name, cell in zip(columns, row, strict=True) if cell is not None}
+
+
+def _shown(columns: list[str], occasional: Iterable[Iterable[str]], filled: set[str]) -> list[int]:
+    empty = {name for group in occasional if filled.isdisjoint(group) for name in group}
+    return [place for place, name in enumerate(columns) if name not in empty]
+
+
+def _report_table(report: ReportRecord, version: bool) -> tuple[list[str], list[list[Any]]]:
+    columns, rows = [*_REPORT_COLUMNS, *["format"] * version, *_OF_TARGET, *_TESTED], []
     for method, by_metric in report.results.items():
         for metric, result in by_metric.items():
             low, high = result.get("ci95") or (None, None)
-            direction = report.protocols.get(metric, {}).get("higher_is_better")
-            seconds = report.seconds.get(method)
-            yield [method, metric, result.get("mean"), low, high, result.get("n"), direction, seconds]
+            protocol, seconds = report.protocols.get(metric, {}), report.seconds.get(method)
+            row = [method, metric, result.get("mean"), low, high, result.get("n")]
+            row += [protocol.get("higher_is_better"), seconds, *[_REPORT_FORMAT] * version]
+            row += [protocol.get("target_kind", report.run.get("target_kind"))]
+            row += [report.run.get("objectives", {}).get(method)]
+            rows.append(row + [result.get("against", {}).get(key) for key in _TESTED.values()])
+    shown = _shown(columns, (_OF_TARGET, _TESTED), _filled(columns, rows))
+    return [columns[place] for place in shown], [[row[place] for place in shown] for row in rows]
 
 
 def _csv_cell(value: Any) -> Any:
@@ -84,33 +123,40 @@ def _write_csv(columns: Sequence[str], rows: Iterable[list[Any]], path: str | Pa
 
 
 def _csv_rows(record: ExplanationRecord) -> Iterator[list[Any]]:
-    about, long, response = _about(record, _ABOUT_TEXT), _about(record, _LONG), record.response
+    about, long = _about(record, _ABOUT_TEXT), _about(record, _LONG)
+    response, answers = record.response, _gold_answers(record)
     for scores, output in _score_rows(record, "word"):
-        yield [*scores, *about, *long, format_of(record), *output, response]
-        long, response = [None] * len(_LONG), None  # repeated, they would grow with the square of the length
+        yield [
+            *scores,
+            *about,
+            *long,
+            format_of(record),
+            *output,
+            response,
+            *_meaning(record, scores[1]),
+            answers,
+        ]
+        # Repeated, they would grow with the square of the length.
+        long, response, answers = [None] * len(_LONG), None, None
 
 
 def write_explanations_csv(records: Iterable[ExplanationRecord], path: str | Path) -> None:
-    """The columns of outputs are there only if a record needs them, so the rows wait on disk for the header."""
+    """Some columns are there only if a record needs them, so the rows wait on disk for the header."""
+    columns = [*_score_columns("word"), *_ABOUT_TEXT, *_LONG, "format", *chain(*_OCCASIONAL)]
     with tempfile.TemporaryFile() as waiting:
-        versions: Counter[int] = Counter()
+        count, filled = 0, set()
         for record in records:
-            pickle.dump(list(_csv_rows(record)), waiting)
-            versions[format_of(record)] += 1
+            pickle.dump(own := list(_csv_rows(record)), waiting)
+            count += 1
+            filled |= _filled(columns, own[:1])
         waiting.seek(0)
-        columns = [
-            *_score_columns("word"),
-            *_ABOUT_TEXT,
-            *_LONG,
-            "format",
-            *(_OF_OUTPUTS if versions[2] else ()),
-        ]
-        rows = (row[: len(columns)] for _ in versions.elements() for row in pickle.load(waiting))
-        _write_csv(columns, rows, path)
+        shown = _shown(columns, _OCCASIONAL, filled)
+        rows = ([row[place] for place in shown] for _ in range(count) for row in pickle.load(waiting))
+        _write_csv([columns[place] for place in shown], rows, path)
 
 
 def write_report_csv(report: ReportRecord, path: str | Path) -> None:
-    _write_csv([*_REPORT_COLUMNS, "format"], ([*row, _REPORT_FORMAT] for row in _report_rows(report)), path)
+    _write_csv(*_report_table(report, version=True), path)
 
 
 def _frame(columns: list[str], rows: Iterable[list[Any]]) -> Any:
@@ -124,15 +170,28 @@ def _frame(columns: list[str], rows: Iterable[list[Any]]) -> Any:
 
 def explanations_frame(records: Iterable[ExplanationRecord], unit: str) -> Any:
     check_choice("unit", unit, ("word", "token", "source"))
+    columns = [*_score_columns(unit), *_ABOUT_TEXT, *_LONG, *chain(*_OCCASIONAL)]
     rows = (
-        [*scores, *about, *output, record.response]
+        [*scores, *about, *output, record.response, *_meaning(record, scores[1]), _gold_answers(record)]
         for record in records
         for about in [_about(record, _ABOUT_TEXT + _LONG)]
         for scores, output in _score_rows(record, unit)
     )
-    frame = _frame([*_score_columns(unit), *_ABOUT_TEXT, *_LONG, *_OF_OUTPUTS], rows)
-    return frame if frame[_OF_OUTPUTS].notna().any(axis=None) else frame.drop(columns=_OF_OUTPUTS)
+    frame = _frame(columns, rows)
+    return frame.iloc[:, _shown(columns, _OCCASIONAL, set(frame.dropna(axis=1, how="all")))].copy()
 
 
-def report_frame(report: ReportRecord) -> Any:
-    return _frame(_REPORT_COLUMNS, _report_rows(report))
+def report_frame(report: ReportRecord, per_text: bool) -> Any:
+    if not per_text:
+        return _frame(*_report_table(report, version=False))
+    if not report.values:
+        raise JaxplainError(
+            "This report has no value for each text. Evaluate a metric that has, such as aopc."
+        )
+    rows = (
+        [method, metric, row, value]
+        for method, by_metric in report.values.items()
+        for metric, values in by_metric.items()
+        for row, value in enumerate(values)
+    )
+    return _frame(["method", "metric", "row", "value"], rows).astype({"value": "float64"})

@@ -21,6 +21,7 @@ from jaxplain.records import ExplanationRecord
 _VERSION_KEY = b"jaxplain.format"
 _ROWS_PER_GROUP = 512
 _DEFAULTS: dict[str, Any] = vars(ExplanationRecord(row=0, model="", text=""))
+_BY_METHOD = ("completeness_error", "objectives", "signed")
 _LISTS = ("tokens", "offsets", "sequence_ids", "word_ids", "words", "word_offsets", "word_sequence_ids")
 
 
@@ -65,6 +66,12 @@ def _schema(arrow: ModuleType) -> Any:
         "source_offsets": many(many(whole)),
         "source_scores": scores,
         "interactions": many(arrow.struct({"method": text, "values": many(many(real))})),
+        "target_kind": text,
+        "contrast": many(text),
+        "objectives": many(arrow.struct({"method": text, "value": text})),
+        "signed": many(arrow.struct({"method": text, "value": arrow.bool_()})),
+        "gold_answers": many(text),
+        "unexplained": many(many(whole)),
     }
     return arrow.schema(columns)
 
@@ -109,6 +116,10 @@ def _scores(arrow: ModuleType, each: Sequence[dict[str, Any]], kind: Any) -> Any
     return arrow.ListArray.from_arrays(bounds_of(list(map(len, each))), structs)
 
 
+def _entries(by_method: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"method": key, "value": np.asarray(own).item()} for key, own in by_method.items()]
+
+
 def _column(arrow: ModuleType, rows: Sequence[dict[str, Any]], name: str, kind: Any) -> Any:
     field = name.removesuffix("_positions")
     default = _DEFAULTS.get(field)
@@ -125,11 +136,10 @@ def _column(arrow: ModuleType, rows: Sequence[dict[str, Any]], name: str, kind: 
     if name in ("target", "target_positions"):
         wants_positions = name == "target_positions"
         values = [own if isinstance(own, tuple | list) == wants_positions else None for own in values]
-    elif name == "completeness_error":
-        values = [
-            [{"method": key, "value": float(own)} for key, own in each.items()] if each else ()
-            for each in values
-        ]
+    elif name in _BY_METHOD:
+        if all(own is values[0] for own in values):  # as a run's records share them
+            return arrow.repeat(_array(arrow, [_entries(values[0])], kind)[0], len(rows))
+        values = list(map(_entries, values))
     elif name == "interactions":
         values = [
             [{"method": key, "values": own.tolist()} for key, own in each.items()] if each else ()
@@ -147,7 +157,8 @@ def _from_row(row: dict[str, Any], where: str) -> ExplanationRecord:
                 holder[name] = {
                     own["method"]: _unflatten(own["values"], own["layers"]) for own in holder[name]
                 }
-        row["completeness_error"] = {entry["method"]: entry["value"] for entry in row["completeness_error"]}
+        for name in row.keys() & _BY_METHOD:
+            row[name] = {entry["method"]: entry["value"] for entry in row[name]}
         row["interactions"] = {entry["method"]: entry["values"] for entry in row.get("interactions", ())}
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
         raise damaged(where, f"a column is missing or changed: {error}") from error

@@ -12,10 +12,12 @@ from jaxplain.records import ReportRecord
 
 FORMAT = 1
 _FIELDS = [field.name for field in fields(ReportRecord)]
+_REQUIRED = [name for name in _FIELDS if name != "values"]
 
 
 def report_to_json(report: ReportRecord) -> dict[str, Any]:
-    return {"format": FORMAT} | {name: plain(getattr(report, name), lambda _: None) for name in _FIELDS}
+    names = _FIELDS if report.values else _REQUIRED
+    return {"format": FORMAT} | {name: plain(getattr(report, name), lambda _: None) for name in names}
 
 
 def write_report_json(report: ReportRecord, path: str | Path) -> None:
@@ -27,9 +29,9 @@ def read_report_json(path: str | Path) -> ReportRecord:
     with reading(path):
         data = parse_object(Path(path).read_bytes(), str(path))
     check_format_version(data.get("format"), FORMAT, path)
-    if missing := [name for name in _FIELDS if name not in data]:
+    if missing := [name for name in _REQUIRED if name not in data]:
         raise damaged(path, f"a .json file should hold a report, and this has no {missing[0]!r}")
-    report = ReportRecord(**{name: data[name] for name in _FIELDS})
+    report = ReportRecord(**{name: data[name] for name in _FIELDS if name in data})
     try:
         describe_report(report)  # reads every part, so damage shows here and not in a view
     except (TypeError, ValueError, AttributeError, KeyError) as error:

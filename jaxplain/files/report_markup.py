@@ -11,7 +11,7 @@ from jaxplain.records import ReportRecord
 FORMAT = 1
 
 
-def _write_lines(lines: list[str], path: str | Path) -> None:
+def write_lines(lines: list[str], path: str | Path) -> None:
     with replacing(path) as scratch:
         scratch.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
 
@@ -27,7 +27,10 @@ def _bracketed(count: str) -> str:
 def write_report_markdown(report: ReportRecord, path: str | Path) -> None:
     def cell(value: Cell) -> str:
         return _joined(
-            f"**{value.mean}**" if value.leads else value.mean, value.interval, _bracketed(value.count)
+            f"**{value.mean}**" if value.leads else value.mean,
+            value.interval,
+            _bracketed(value.count),
+            _bracketed(value.against),
         )
 
     wording = describe_report(report)
@@ -43,10 +46,10 @@ def write_report_markdown(report: ReportRecord, path: str | Path) -> None:
     lines += [f"| {' | '.join(row)} |" for row in table] + ["", wording.key]
     for heading, sentences in wording.sections.items():
         lines += ["", f"### {heading}", "", *(f"- {markdown_text(sentence)}" for sentence in sentences)]
-    _write_lines(lines, path)
+    write_lines(lines, path)
 
 
-def write_report_latex(report: ReportRecord, path: str | Path) -> None:
+def write_report_latex(report: ReportRecord, path: str | Path, booktabs: bool = False) -> None:
     def numbers(text: str) -> str:
         return re.sub("(?<!e)-", "$-$", text)
 
@@ -56,23 +59,24 @@ def write_report_latex(report: ReportRecord, path: str | Path) -> None:
 
     def cell(value: Cell) -> str:
         mean = rf"\textbf{{{numbers(value.mean)}}}" if value.leads else numbers(value.mean)
-        detail = _joined(numbers(value.interval), _bracketed(value.count))
+        detail = _joined(numbers(value.interval), _bracketed(value.count), _bracketed(value.against))
         return _joined(mean, detail and rf"{{\scriptsize {detail}}}")
 
     wording = describe_report(report)
+    top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if booktabs else [r"\hline"] * 3
     sentences = [wording.title, wording.key, *(line for lines in wording.sections.values() for line in lines)]
     lines = [
         f"% jaxplain report, format {FORMAT}",
         *(f"% {printable(sentence)}" for sentence in sentences),
         rf"\begin{{tabular}}{{l{'r' * (len(wording.columns) + 1)}}}",
-        r"\hline",
+        top,
         " & ".join(["method", *map(heading, wording.columns), "seconds"]) + r" \\",
-        r"\hline",
+        middle,
         *(
             " & ".join([latex_text(row.method), *map(cell, row.cells), row.seconds]) + r" \\"
             for row in wording.rows
         ),
-        r"\hline",
+        bottom,
         r"\end{tabular}",
     ]
-    _write_lines(lines, path)
+    write_lines(lines, path)

@@ -7,6 +7,13 @@ from typing import Any
 from jaxplain.records import ReportRecord
 
 UNDEFINED = "n/a"
+_KEY = "Means with 95% intervals. The arrow points the better way; the leader is in bold."
+_TARGETS = {
+    "predicted": "each text's prediction",
+    "gold": "each text's gold class",
+    "last": "the last class",
+    "chosen": "the chosen target",
+}
 
 
 @dataclass(frozen=True)
@@ -15,6 +22,7 @@ class Cell:
     interval: str  # "" if there is none
     count: str  # "" unless the methods differ in it
     leads: bool
+    against: str = ""  # how it fares against the method that all are compared to
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Curves:
     x_label: str
     y_label: str
     lines: dict[str, tuple[list[float], list[float]]]  # by method; NaN where a point is undefined
+    intervals: dict[str, tuple[list[float], list[float]]]  # by method: the lows and the highs
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class ReportWording:
     rows: list[Row]
     sections: dict[str, list[str]]  # sentences by heading
     curves: list[Curves]
-    key = "Means with 95% intervals. The arrow points the better way; the leader is in bold."
+    key: str  # how to read the table
 
 
 def describe_report(report: ReportRecord) -> ReportWording:
@@ -64,11 +73,25 @@ def describe_report(report: ReportRecord) -> ReportWording:
         )
         for method in report.results
     ]
+    tests = [
+        (method, metric, own["against"])
+        for metric in metrics
+        for method, by_metric in report.results.items()
+        if "against" in (own := by_metric.get(metric, {}))
+    ]
+    run = {name: own for name, own in report.run.items() if name not in ("target_kind", "objectives")}
+    key = _KEY
+    if not all(test.get("significant") for test in report.comparisons.values()):
+        key += " A lead that is not significant is not bold."
+    if tests:
+        key += " Better, worse and p come from a paired test against the reference."
     sections = {
+        "Target": _target(report),
         "Leaders": [_verdict(metric, test) for metric, test in report.comparisons.items()],
+        "Against the reference": [_against(*own) for own in tests],
         "Protocols": [_protocol(metric, protocol) for metric, protocol in report.protocols.items()],
         "Notes": [str(note) for note in report.notes],
-        "Run": [_settings(report.run)] if report.run else [],
+        "Run": [_settings(run)] if run else [],
     }
     model = report.run.get("model")
     return ReportWording(
@@ -77,6 +100,7 @@ def describe_report(report: ReportRecord) -> ReportWording:
         rows=rows,
         sections={heading: lines for heading, lines in sections.items() if lines},
         curves=[curves for metric in metrics if (curves := _curves(report, metric)).lines],
+        key=key,
     )
 
 
@@ -111,21 +135,68 @@ def _column(report: ReportRecord, metric: str) -> Column:
 
 
 def _cell(report: ReportRecord, method: str, column: Column) -> Cell:
-    result = report.results[method].get(column.metric, {})
+    result, test = report.results[method].get(column.metric, {}), report.comparisons.get(column.metric, {})
+    references = {
+        row.get(column.metric, {}).get("against", {}).get("method") for row in report.results.values()
+    }
+    against = "reference" if method in references else ""
+    if _defined(p_value := result.get("against", {}).get("p_value")):
+        against = ", ".join(filter(None, [_standing(result["against"]), f"p = {p_value:.2g}"]))
     return Cell(
         mean=_number(result.get("mean")),
         interval=_interval(result.get("ci95")),
         count="" if column.count else _count(result.get("n")),
-        leads=report.comparisons.get(column.metric, {}).get("leader") == method,
+        leads=test.get("leader") == method and bool(test.get("significant")),
+        against=against,
     )
 
 
-def _verdict(metric: str, test: dict[str, Any]) -> str:
+def _standing(test: dict[str, Any]) -> str:
+    """Not by the field `better`, which early reports lack."""
+    if test.get("significant"):
+        return "better"
+    return "worse" if _defined(test.get("p_value")) and test["p_value"] < 0.05 else ""
+
+
+def _evidence(test: dict[str, Any]) -> str:
     evidence = [f"difference {_number(test.get('difference'))} {_interval(test.get('ci95'))}".rstrip()]
     if _defined(test.get("p_value")):
         evidence.append(f"p = {test['p_value']:.2g}")
+    if _defined(test.get("p_holm")) and test["p_holm"] != test["p_value"]:
+        evidence.append(f"corrected p = {test['p_holm']:.2g}")
+    return ", ".join(evidence)
+
+
+def _verdict(metric: str, test: dict[str, Any]) -> str:
     verb = "beats" if test.get("significant") else "is not clearly better than"
-    return f"{metric}: {test['leader']} {verb} {test['runner_up']} ({', '.join(evidence)})."
+    return f"{metric}: {test['leader']} {verb} {test['runner_up']} ({_evidence(test)})."
+
+
+def _against(method: str, metric: str, test: dict[str, Any]) -> str:
+    verb = f"is {standing} than" if (standing := _standing(test)) else "cannot be told from"
+    return f"{metric}: {method} {verb} {test['method']} ({_evidence(test)})."
+
+
+def objective_name(objective: str) -> str:
+    return "no target" if objective == "none" else objective.replace("_", "-")
+
+
+def _target(report: ReportRecord) -> list[str]:
+    if not (kind := report.run.get("target_kind")):
+        return []
+    target = " rather than ".join(report.run.get("contrast", ())) or _TARGETS.get(kind, kind)
+    if kind == "chosen":
+        target += f" ({report.run.get('target')})"
+    sentences = [f"Methods explain {target}."]
+    sentences += [
+        f"For {metric}, they explain {_TARGETS[protocol['target_kind']]}."
+        for metric, protocol in report.protocols.items()
+        if protocol.get("target_kind", kind) != kind
+    ]
+    if objectives := report.run.get("objectives"):
+        each = "; ".join(f"{method}, {objective_name(own)}" for method, own in objectives.items())
+        sentences.append(f"Scalars: {each}.")
+    return sentences
 
 
 def _protocol(metric: str, protocol: dict[str, Any]) -> str:
@@ -147,12 +218,20 @@ def _settings(settings: dict[str, Any]) -> str:
     return ", ".join(f"{name}={spell(value)}" for name, value in settings.items())
 
 
+def _floats(values: list[Any]) -> list[float]:
+    return [float(value) if _defined(value) else math.nan for value in values]
+
+
 def _curves(report: ReportRecord, metric: str) -> Curves:
-    lines = {}
+    lines, intervals = {}, {}
     for method, by_metric in report.results.items():
         if curve := by_metric.get(metric, {}).get("curve"):
-            x, y = ([float(value) if _defined(value) else math.nan for value in curve[axis]] for axis in "xy")
+            x, y = _floats(curve["x"]), _floats(curve["y"])
             if any(math.isfinite(a + b) for a, b in zip(x, y, strict=True)):
                 lines[method] = x, y
+                low, high = map(_floats, curve.get("ci95") or ([], []))
+                if len(low) == len(high) == len(x) and math.isfinite(sum([*x, *low, *high])):
+                    intervals[method] = low, high
     protocol = report.protocols.get(metric, {})
-    return Curves(metric, str(protocol.get("x_label", "step")), str(protocol.get("y_label", metric)), lines)
+    labels = str(protocol.get("x_label", "step")), str(protocol.get("y_label", metric))
+    return Curves(metric, *labels, lines, intervals)

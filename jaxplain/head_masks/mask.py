@@ -30,6 +30,7 @@ class HeadMask:
         return (self.positional | self.syntactic).astype(dtype or np.float32)
 
     def only(self, kind: Literal["positional", "syntactic"]) -> "HeadMask":
+        """With the heads of one kind alone."""
         check_choice("kind of head", kind, ("positional", "syntactic"))
         return self._ablated(
             f"only {kind}", self.positional * (kind == "positional"), self.syntactic * (kind == "syntactic")
@@ -58,6 +59,7 @@ class HeadMask:
         return replace(self, positional=positional, syntactic=syntactic, statistics=statistics)
 
     def save(self, path: str | Path) -> None:
+        """As JSON, which `load_head_mask` reopens."""
         content = {
             "format": FORMAT,
             "model": self.model,

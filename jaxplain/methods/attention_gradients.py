@@ -33,7 +33,11 @@ _GRADSAM_MAPS: dict[str, Map] = {
 }
 
 
-@one_pass(source="Barkan et al. 2021", signed=False)
+@one_pass(
+    source="Barkan et al. 2021",
+    signed=False,
+    signed_with=lambda options: options["variant"] in ("att_grad", "att_x_att_grad"),
+)
 def gradsam(
     run: Run,
     *,

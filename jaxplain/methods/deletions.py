@@ -17,7 +17,7 @@ OutputScores = LogitRequests[Float[np.ndarray, "P T"]]
 _deleting = partial(search, signed=True, class_specific=True, on_host=True, gives_way=True)
 
 
-@_deleting(source="Li et al. 2016", cost="1 F a source")
+@_deleting(source="Li et al. 2016", cost="1 F a source", objective="log_probability")
 def leave_one_out(
     text: RemovalContext, *, unit: Unit | None = None, removal: Removal | None = None
 ) -> OutputScores:
@@ -37,7 +37,7 @@ def kept_sources(samples: int, sources: int, keep: float) -> Bool[np.ndarray, "s
     return np.array([own.choice([False, True], sources, p=[1 - keep, keep]) for own in draws])
 
 
-@_deleting(source="Cohen-Wang et al. 2024", cost="64 F")
+@_deleting(source="Cohen-Wang et al. 2024", cost="64 F", objective="log_odds")
 def context_cite(
     text: RemovalContext,
     *,

@@ -45,7 +45,7 @@ def cat(run: Run, *, hidden: Side = "input", per_layer: bool = False) -> Scores:
     return terms if per_layer else terms.sum(0)
 
 
-@one_pass(source="Qiang et al. 2022", signed=True)
+@one_pass(source="Qiang et al. 2022", signed=True, signed_with=lambda options: not options["rollout"])
 def attcat(run: Run, *, hidden: Side = "input", per_layer: bool = False, rollout: bool = False) -> Scores:
     """CAT, with each block's term weighted by the mean attention that the token receives there.
 

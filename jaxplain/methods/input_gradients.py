@@ -1,7 +1,8 @@
 """Methods that differentiate by the embeddings, at the input or along a path to it."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,13 @@ Baseline = Literal["pad", "mask", "zero"]
 Rule = Literal["gauss_legendre", "left", "right", "midpoint"]
 # The gradients of p and of the loss are this one times a factor, which cancels in shares and can underflow.
 _UNSATURATED: Scalar = "log_odds"
-_along_a_path = partial(method, signed=True, class_specific=True)
+
+
+def _keeps_sign(options: Mapping[str, Any]) -> bool:
+    return options.get("reduce", "sum") == "sum" and not options.get("normalize")
+
+
+_along_a_path = partial(method, signed=True, signed_with=_keeps_sign, class_specific=True)
 
 
 def _gradient(run: Run, wrt: Input, objective: Scalar = "logit") -> Float[Array, "T D"]:
@@ -59,7 +66,7 @@ def gradient_sensitivity(
     return _size(_gradient(run, wrt, objective), run, wrt, reduce)
 
 
-@one_pass(source="Wu and Ong 2021 (GI); Feldhus et al. 2021", signed=True)
+@one_pass(source="Wu and Ong 2021 (GI); Feldhus et al. 2021", signed=True, signed_with=_keeps_sign)
 def gradient_x_input(
     run: Run, *, reduce: Reduce = "sum", wrt: Input = "embedding_output", objective: Objective = "logit"
 ) -> Scores:
@@ -67,7 +74,7 @@ def gradient_x_input(
     return reduced(run.input(wrt) * _gradient(run, wrt, objective), reduce)
 
 
-@one_pass(source="Jain et al. 2020 (FRESH)", signed=False, needs_class=True)
+@one_pass(source="Jain et al. 2020 (FRESH)", signed=False, objective="probability", needs_class=True)
 def fresh_gradient(
     run: Run,
     *,
@@ -84,7 +91,7 @@ def fresh_gradient(
     return fresh_pooled(scores, run, drop_query) if pool else scores
 
 
-@one_pass(source="Wallace et al. 2019", signed=False, needs_class=True)
+@one_pass(source="Wallace et al. 2019", signed=False, objective="loss", needs_class=True)
 def simple_gradient(run: Run, *, reduce: Reduce = "sum", wrt: Input = "word_embedding") -> Scores:
     """The size of word embedding times the loss's gradient; sums to 1."""
     return shares(reduced(run.input(wrt) * _gradient(run, wrt, _UNSATURATED), reduce), run.row)
@@ -92,6 +99,7 @@ def simple_gradient(run: Run, *, reduce: Reduce = "sum", wrt: Input = "word_embe
 
 @method(
     source="Smilkov et al. 2017",
+    objective="loss",
     cost="10 (F + B)",
     variants_option="samples",
     signed=False,

@@ -41,6 +41,7 @@ def _chosen(places: Int[Array, " T"], quota: Int[Array, " T"], attempt: Int[Arra
 
 @method(
     source="ours",
+    objective="probability",
     cost="9 (F + B) + 20 F",
     signed=False,
     class_specific=True,

@@ -65,7 +65,12 @@ def full_lrp(
     return Diagnosed(relevance.hidden[0].sum(-1), diagnostics)
 
 
-@_dividing(source="Voita et al. 2019; Chefer et al. 2021a", cost="1 F", signed=False)
+@_dividing(
+    source="Voita et al. 2019; Chefer et al. 2021a",
+    cost="1 F",
+    signed=False,
+    signed_with=lambda options: not options["rectify"],
+)
 def partial_lrp(
     run: Run,
     *,

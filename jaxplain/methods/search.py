@@ -64,6 +64,7 @@ def aopc_limits(
 @search(
     source="Zhou and Shah 2023; Edin et al. 2024",
     cost="width N²/2 F",
+    objective="probability",
     signed=False,
     class_specific=True,
     on_host=True,

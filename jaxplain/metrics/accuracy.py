@@ -36,6 +36,11 @@ class _AgainstLabels(BoundMetric):
         if task_of(self.config).gold != "labels":
             raise self._unfit("needs a single-label classifier")
 
+    @property
+    def averages_texts(self) -> bool:
+        """Accuracy does, and macro F1 does not."""
+        return True
+
     def prepare(self, item: Item, text: Encoded) -> tuple[Tokens, Any]:
         return text.tokens, item.gold
 
@@ -76,6 +81,10 @@ class _KeepTopKF1(_AgainstLabels):
     k: Share = 0.2
     removal: Removal = "mask"
     unit: Unit = "token"
+
+    @property
+    def averages_texts(self) -> bool:
+        return self.options.get("metric") == "accuracy"
 
     def formula(self, text: MetricInput) -> LogitRequests[Statistics]:
         ranking = ranked(text.row, text.scores, self.unit)

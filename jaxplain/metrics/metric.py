@@ -118,6 +118,11 @@ class BoundMetric(ABC):
     def summary(self, means: Float[Array, "... K"]) -> Float[Array, " ..."]:
         return means.mean(-1)
 
+    @property
+    def averages_texts(self) -> bool:
+        """Whether a single text has a value of its own."""
+        return self.per_text
+
     def curve(self) -> Curve | None:
         return None
 

@@ -12,6 +12,7 @@ from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
 from jaxplain.passes.logit_cache import LogitCache
 from jaxplain.passes.logit_requests import RemovalContext
+from jaxplain.records import Span
 from jaxplain.scoring.binding import BoundMethod
 from jaxplain.scoring.diagnostics import Diagnosed, all_finite
 from jaxplain.scoring.one_row import PassResults
@@ -46,6 +47,7 @@ class Scored(NamedTuple):
     prediction: Any  # as `Outputs`; where texts differ in their number of parts, a list of them
     results: dict[str, Diagnosed]
     seconds: dict[str, float]  # of each method's group, for all texts
+    unexplained: Sequence[list[Span]] = ()  # stretches of tokens that lie in no explained window
 
     def notes(self) -> list[list[str]]:
         """The cautions about each text."""
@@ -100,8 +102,7 @@ def search(
 ) -> list[np.ndarray]:
     method, config = bound.method, texts[0].config
     assert isinstance(method, SearchMethod)
-    if method.is_ceiling and (config.reads_every_token or apart):
-        raise JaxplainError(f"{method.name} needs a classifier's class as its target. Choose another method.")
+    method.check_fits(config, apart)
     found = cache.answer_all([method.formula(text, **bound.options) for text in texts])
     return [(own if apart else own.reshape(-1)).astype(config.float_type) for own in found]
 

@@ -111,24 +111,7 @@ def apply(bound: BoundMethod, run: Run) -> Diagnosed:
         raise JaxplainError(f"{method.name} needs a class as its target, not a function. Give a class index.")
     if method.needs_head_rules and isinstance(run.model.head, CustomHead):
         raise JaxplainError(f"{method.name} has no rules for a custom head. Choose a gradient method.")
-    if run.config.is_wrapped and (method.needs_head_rules or method.known_choices):
-        raise JaxplainError(
-            f"{method.name} needs a rule for each of a model's layers, which no tap can give. "
-            "Choose a gradient, attention or perturbation method."
-        )
-    if method.splits_similarity and not run.task.embeds:
-        raise JaxplainError(
-            f"{method.name} is for similarity models, unlike {run.config.name}. Choose another method."
-        )
-    if run.task.has_parts and not method.explains_parts:
-        raise JaxplainError(
-            f"{method.name} is not defined for the task {run.task.name}. Choose another method."
-        )
-    for choice, value in vars(run.config.layout).items():
-        if value and choice not in (method.known_choices or [choice]):
-            raise JaxplainError(
-                f"{method.name} is not defined for a model with {choice}. Choose another method."
-            )
+    method.check_fits(run.config)
     try:
         result = method.formula(
             run, **{name: own for name, own in bound.options.items() if name != "explain"}

@@ -7,7 +7,9 @@ from importlib import import_module
 from typing import Any, Literal, final
 
 from jaxplain.errors import JaxplainError
+from jaxplain.models.config import Config
 from jaxplain.options import check_function_name, keyword_options
+from jaxplain.tasks.task import task_of
 
 _EXPLAIN = inspect.Parameter(
     "explain", inspect.Parameter.KEYWORD_ONLY, default="both", annotation=Literal["start", "end", "both"]
@@ -43,6 +45,8 @@ class Method:
     cost: str = "?"  # in forward (F), backward (B) and relevance (R) passes
     signed: bool | None = None
     class_specific: bool | None = None
+    signed_with: Callable[[Mapping[str, Any]], bool] | None = None  # where its options decide
+    objective: str = "logit"  # the scalar that it explains, unless an option of that name says
     caveat: str | None = None  # what to say wherever it is ranked
     on_host: bool = False  # so it has no gradient
     explains_parts: bool = True  # such as entities, blanks and statements
@@ -75,6 +79,27 @@ class PassMethod(Method):
     def options(self) -> dict[str, inspect.Parameter]:
         return super().options | {"explain": _EXPLAIN}
 
+    def check_fits(self, config: Config) -> None:
+        task = task_of(config)
+        if config.is_wrapped and (self.needs_head_rules or self.known_choices):
+            raise JaxplainError(
+                f"{self.name} needs a rule for each of a model's layers, which no tap can give. "
+                "Choose a gradient, attention or perturbation method."
+            )
+        if self.splits_similarity and not task.embeds:
+            raise JaxplainError(
+                f"{self.name} is for similarity models, unlike {config.name}. Choose another method."
+            )
+        if task.has_parts and not self.explains_parts:
+            raise JaxplainError(
+                f"{self.name} is not defined for the task {task.name}. Choose another method."
+            )
+        for choice, value in vars(config.layout).items():
+            if value and choice not in (self.known_choices or [choice]):
+                raise JaxplainError(
+                    f"{self.name} is not defined for a model with {choice}. Choose another method."
+                )
+
 
 @final
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,6 +107,12 @@ class SearchMethod(Method):
     """`formula(context)` is a generator that requests the logits of changed texts."""
 
     is_ceiling: bool = False  # it adapts to a classifier's removal test
+
+    def check_fits(self, config: Config, apart: bool = False) -> None:
+        if self.is_ceiling and (config.reads_every_token or apart):
+            raise JaxplainError(
+                f"{self.name} needs a classifier's class as its target. Choose another method."
+            )
 
 
 @final

@@ -93,7 +93,7 @@ def finetune(
         raise JaxplainError(
             f"One logit separates two classes, and the data has {len(names or ())}. Leave out one_logit."
         )
-    outputs = names[1:] if names and one_logit else names
+    outputs = [_logit_name(str(names[1]))] if names and one_logit else names
     engine = Engine(
         load_model(
             base, dtype, task=task.name, label_names=outputs, key=head_key, revision=revision, shard=False
@@ -136,6 +136,11 @@ def finetune(
         save_model(trained, folder, tokenizer)
         checkpoints.remove()
     return trained.configured(name=str(output), revision=None)
+
+
+def _logit_name(positive: str) -> str:
+    """A bare number would read as the predicted class, whatever the logit's sign."""
+    return f"class {positive}" if positive.isdecimal() else positive
 
 
 def _classes_in(labels: Sequence[Any]) -> list[str]:

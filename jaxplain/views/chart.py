@@ -17,6 +17,7 @@ class Line:
     dashes: str
     path: str
     points: list[tuple[float, float, str]]  # x, y and the text on hover
+    band: str  # the corners of its interval, or ""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def _place(value: float, ticks: list[float], first: int, last: int) -> float:
 
 def lay_out_chart(curves: Curves, methods: list[str]) -> Chart:
     x_ticks = round_ticks([x for xs, _ in curves.lines.values() for x in xs])
-    y_ticks = round_ticks([y for _, ys in curves.lines.values() for y in ys])
+    bounds = [y for ends in curves.intervals.values() for ys in ends for y in ys]
+    y_ticks = round_ticks([y for _, ys in curves.lines.values() for y in ys] + bounds)
     lines = []
     for method, (xs, ys) in curves.lines.items():
         path, points, command = "", [], "M"
@@ -66,8 +68,15 @@ def lay_out_chart(curves: Curves, methods: list[str]) -> Chart:
             across, down = _place(x, x_ticks, LEFT, RIGHT), _place(y, y_ticks, BOTTOM, TOP)
             path, command = f"{path}{command}{across} {down}", "L"
             points.append((across, down, f"{method}: {y:.3g} at {x:.3g}"))
+        low, high = curves.intervals.get(method, ([], []))
+        corners = [*zip(xs, low, strict=False), *reversed(list(zip(xs, high, strict=False)))]
+        band = " ".join(
+            f"{_place(x, x_ticks, LEFT, RIGHT)},{_place(y, y_ticks, BOTTOM, TOP)}" for x, y in corners
+        )
         colour, dashes = line_style(method, methods)
-        lines.append(Line(method, colour, " ".join(str(2 * dash) for dash in dashes) or "none", path, points))
+        lines.append(
+            Line(method, colour, " ".join(str(2 * dash) for dash in dashes) or "none", path, points, band)
+        )
     return Chart(
         curves,
         [(_place(tick, x_ticks, LEFT, RIGHT), f"{tick:g}") for tick in x_ticks],

@@ -5,14 +5,16 @@ import math
 import textwrap
 from collections.abc import Sequence
 from functools import cache, partial
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxplain.atomic import replacing
 from jaxplain.errors import import_extra
 from jaxplain.files.escaping import printable
-from jaxplain.views.heat import NEGATIVE, POSITIVE
+from jaxplain.views.heat import NEGATIVE, POSITIVE, UNSIGNED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,6 +33,7 @@ _WIDE_FONTS = (
     "Symbola",
 )
 _LONGEST_LABEL = 40
+_PAPER = "#f7f7f7"
 
 
 def import_matplotlib(part: str = "figure") -> ModuleType:
@@ -43,6 +46,11 @@ def new_figure(width: float, height: float) -> "Figure":
     # Until pyplot has made a figure, a notebook would show only this one's size.
     figure._repr_png_ = partial(_png, figure)
     return figure
+
+
+def save_figure(figure: "Figure", path: str | Path) -> None:
+    with replacing(path) as scratch:
+        figure.savefig(scratch, format=scratch.suffix[1:].lower(), dpi=200)
 
 
 def grid_shape(panels: int) -> tuple[int, int]:
@@ -100,13 +108,24 @@ def add_legend(figure: "Figure", handles: Sequence[Any], names: Sequence[str], *
         text.set(text=label(name, 60), **plain_style())
 
 
-def draw_grid(axes: "Axes", values: np.ndarray, scale: float) -> "AxesImage":
-    """Cells from blue at `-scale` through white to orange at `scale`; undefined ones are grey."""
-    colours = import_matplotlib("colors").LinearSegmentedColormap.from_list(
-        "signed", [NEGATIVE, "#f7f7f7", POSITIVE], N=255
-    )
-    colours = colours.with_extremes(bad="#bbbbbb")
-    image = axes.imshow(values, cmap=colours, vmin=-scale, vmax=scale, aspect="auto", interpolation="nearest")
+def _colour_map(*colours: str) -> Any:
+    blended = import_matplotlib("colors").LinearSegmentedColormap.from_list("scores", colours, N=255)
+    return blended.with_extremes(bad="#bbbbbb")
+
+
+def draw_grid(
+    axes: "Axes", values: np.ndarray, scale: float, signed: bool | Sequence[bool] = True
+) -> "AxesImage":
+    """Cells from blue at `-scale` through white to orange at `scale`; undefined ones are grey.
+
+    Rows that are not `signed` go from white to purple instead.
+    """
+    cells: dict[str, Any] = {"vmax": scale, "aspect": "auto", "interpolation": "nearest"}
+    image = axes.imshow(values, cmap=_colour_map(NEGATIVE, _PAPER, POSITIVE), vmin=-scale, **cells)
+    if not np.all(signed):
+        covered = np.broadcast_to(np.logical_not(signed).reshape(-1, 1), values.shape).astype(float)
+        sizes = axes.imshow(abs(values), cmap=_colour_map(_PAPER, UNSIGNED), vmin=0, alpha=covered, **cells)
+        image = image if np.any(signed) else sizes
     rule_cells(axes, *values.shape)
     return image
 

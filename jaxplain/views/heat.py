@@ -1,16 +1,22 @@
-"""What a heat map shows, whatever draws it: slices of the user's text, their scores, and a caption."""
+"""What a heat map shows, whatever draws it: slices of the user's text, and their shares of the scores."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxplain.records import ExplanationRecord, Output, Span, passages_of, source_sequence
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-POSITIVE, NEGATIVE = "#d55e00", "#0072b2"
-LINE_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
+# Each colour has one meaning in every view. The first two are Okabe and Ito's, which readers with any common
+# colour blindness can tell apart.
+POSITIVE, NEGATIVE = "#d55e00", "#0072b2"  # for the target, and against it
+UNSIGNED = "#9467bd"  # attended to, for or against
+LINE_COLOURS = ["#009e73", "#cc79a7", "#b0a000", "#8c564b", "#17becf"]  # only to tell things apart
 NEUTRAL = "#888888"
+FULLEST = 0.8  # the opacity of the strongest piece
+_KEPT_UNREAD = 60  # characters at each end of a shortened stretch
 
 
 @dataclass
@@ -18,7 +24,7 @@ class Piece:
     text: str
     members: list[int] = field(default_factory=list)  # its words or tokens; none for the gaps between them
     special: bool = False
-    unread: bool = False  # cut off before the model saw it
+    unread: bool = False  # cut off, or outside the window that was explained
     in_answer: bool = False
 
 
@@ -32,13 +38,72 @@ def largest(scores: np.ndarray) -> float:
     return float(np.abs(scores[np.isfinite(scores)]).max(initial=0)) or 1.0
 
 
-def shade(pieces: list[Piece], scores: np.ndarray) -> Iterator[tuple[Piece, float, float]]:
-    """Each piece with its score, and its strength from -1 to 1. Special tokens do not set the scale."""
+class Shaded(NamedTuple):
+    piece: Piece
+    share: float  # of the sum of all pieces' sizes
+    strength: float  # from -1 to 1
+
+
+def shares(scores: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+    among = scores if among is None else among
+    return scores / (np.abs(among[np.isfinite(among)]).sum() or 1)
+
+
+def share_text(share: float, signed: bool) -> str:
+    if not np.isfinite(share):
+        return "n/a"
+    size = f"{abs(share):.0%}" if abs(share) >= 0.0095 or not share else f"{abs(share):.1%}"
+    sign = "-" if share < 0 else "+"
+    return sign + size if signed and share else size
+
+
+def colour_of(strength: float, signed: bool) -> str:
+    return UNSIGNED if not signed else POSITIVE if strength > 0 else NEGATIVE
+
+
+def on_white(strength: float, signed: bool) -> tuple[int, ...]:
+    full = bytes.fromhex(colour_of(strength, signed)[1:])
+    return tuple(int(255 + (channel - 255) * FULLEST * abs(strength)) for channel in full)
+
+
+def shade(pieces: list[Piece], scores: np.ndarray) -> Iterator[Shaded]:
+    """Special tokens do not set the scale."""
     values = over_layers(scores).tolist()
     totals = np.array([sum([values[index] for index in piece.members]) for piece in pieces], float)
-    scale = largest(totals[[not piece.special for piece in pieces]])
+    ordinary = totals[[not piece.special for piece in pieces]]
+    scale = largest(ordinary)
     strengths = np.where(np.isfinite(totals), totals.clip(-scale, scale) / scale, 0)
-    return zip(pieces, totals.tolist(), strengths.tolist(), strict=True)
+    return map(Shaded, pieces, shares(totals, ordinary).tolist(), strengths.tolist())
+
+
+def shade_passages(passages: list[list[Piece]], scores: np.ndarray) -> list[list[Shaded]]:
+    """On one scale."""
+    shaded = shade([piece for passage in passages for piece in passage], scores)
+    return [list(islice(shaded, len(passage))) for passage in passages]
+
+
+def shortened(pieces: list[Piece]) -> list[Piece]:
+    """For a view that cannot scroll: a long unread stretch keeps its ends, and says what it leaves out."""
+    kept: list[Piece] = []
+    for is_unread, stretch in groupby(pieces, lambda piece: piece.unread):
+        if not is_unread:
+            kept += stretch
+            continue
+        text = "".join(piece.text for piece in stretch)
+        if (left_out := len(text) - 2 * _KEPT_UNREAD) > _KEPT_UNREAD:
+            text = f"{text[:_KEPT_UNREAD]} [... {left_out:,} unread characters ...] {text[-_KEPT_UNREAD:]}"
+        kept.append(Piece(text, unread=True))
+    return kept
+
+
+def _unexplained(record: ExplanationRecord, unit: str) -> set[int]:
+    """The words or tokens that lie wholly outside the explained window."""
+    count = len(record.tokens) if record.unexplained else 0
+    tokens = {place for start, stop in record.unexplained for place in range(max(start, 0), min(stop, count))}
+    if unit != "word" or not tokens:
+        return tokens
+    inside = {word for place, word in enumerate(record.word_ids) if place not in tokens}
+    return set(range(len(record.words))) - inside
 
 
 def _groups(members: list[int], offsets: list[Span]) -> list[tuple[int, int, list[int]]]:
@@ -68,6 +133,7 @@ def cut_into_pieces(record: ExplanationRecord, unit: str) -> list[list[Piece]]:
     sequences = record.word_sequence_ids if unit == "word" else record.sequence_ids
     answer_start, answer_end = record.answer_offsets or (0, 0)
     specials = [index for index, sequence in enumerate(sequences) if sequence < 0]
+    unexplained = _unexplained(record, unit)
 
     def specials_before(limit: int) -> Iterator[Piece]:
         while specials and specials[0] < limit:
@@ -85,10 +151,11 @@ def cut_into_pieces(record: ExplanationRecord, unit: str) -> list[list[Piece]]:
         members = [index for index, owner in enumerate(sequences) if owner == sequence]
         for start, end, group in _groups(members, offsets):
             pieces += specials_before(group[0])
+            is_unread = unexplained.issuperset(group)
             if start > done:
-                pieces.append(Piece(text[done:start]))
+                pieces.append(Piece(text[done:start], unread=is_unread))
             in_answer = sequence == 1 and start < answer_end and end > answer_start
-            pieces.append(Piece(text[start:end], group, in_answer=in_answer))
+            pieces.append(Piece(text[start:end], group, unread=is_unread, in_answer=in_answer))
             done = end
         if rest := text[done:]:
             pieces.append(Piece(rest, unread=record.truncated and not rest.isspace()))
@@ -112,67 +179,3 @@ def cut_into_sources(record: ExplanationRecord) -> list[list[Piece]]:
 def coarse_scores(record: ExplanationRecord, holder: ExplanationRecord | Output, method: str) -> np.ndarray:
     """Of the sources, or without any the words."""
     return over_layers((holder.source_scores if record.sources else holder.word_scores)[method])
-
-
-def output_name(output: Output) -> str:
-    name = output.text if output.label in (None, output.text) else f"{output.text}: {output.label}"
-    return name if output.probability is None else f"{name} ({output.probability:.3g})"
-
-
-def top_pairs(record: ExplanationRecord, method: str, count: int = 5) -> str:
-    matrix = record.interactions[method]
-    rows, columns = np.unravel_index(np.argsort(-abs(matrix), None, stable=True)[:count], matrix.shape)
-    pairs = zip(rows, columns + len(matrix), matrix[rows, columns], strict=True)
-    return "top pairs: " + "  ".join(
-        f"{record.words[a]} ~ {record.words[b]} {own:+.3g}" for a, b, own in pairs
-    )
-
-
-def is_wrong(record: ExplanationRecord) -> bool:
-    if record.gold is None or record.label is None:
-        return False
-    if record.gold in ("0", "1") and not record.label.isdecimal() and record.probability is not None:
-        return record.gold != str(int(record.probability > 0.5))  # one logit, whose label is always its name
-    return record.gold != record.label
-
-
-def prediction(record: ExplanationRecord) -> str:
-    """The response; or the label or the answer, with its probability; "" if there is neither."""
-    if record.response is not None:
-        return record.response.strip()
-    if record.answer is None:
-        name = record.label or ""
-    else:
-        name = f'answer "{record.answer}"' if record.answer else "no answer"
-    if record.probability is None:
-        return name
-    return f"{name} ({record.probability:.3f})" if name else f"{record.probability:.3f}"
-
-
-def details(record: ExplanationRecord) -> list[str]:
-    found = []
-    if record.gold is not None:
-        found.append(f"{'wrong, ' if is_wrong(record) else ''}gold: {record.gold}")
-    if record.target_label not in (None, record.label):
-        found.append(f"explaining: {record.target_label}")
-    return found
-
-
-def cautions(record: ExplanationRecord) -> list[str]:
-    found = [f"Skipped: {record.skipped}"] if record.skipped is not None else []
-    if record.truncated:
-        found.append(
-            f"Truncated: the model read only {len(record.tokens)} tokens, and the rest has no scores."
-        )
-    return found + [note for note in record.notes if not note.endswith(f" because {record.skipped}.")]
-
-
-def method_remarks(record: ExplanationRecord, method: str) -> str:
-    remarks = []
-    if np.ndim(record.scores[method]) == 2:
-        remarks.append(f"sum of {len(record.scores[method])} layers")
-    if method in record.completeness_error:
-        remarks.append(f"completeness error {record.completeness_error[method]:.2g}")
-    if not np.isfinite(record.scores[method]).all():
-        remarks.append("some scores are not finite")
-    return ", ".join(remarks)

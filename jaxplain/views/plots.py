@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxplain.atomic import replacing
 from jaxplain.errors import JaxplainError, check_choice
 from jaxplain.files.report_wording import describe_report
 from jaxplain.records import ExplanationRecord, ReportRecord
-from jaxplain.views import drawing, heat
+from jaxplain.views import captions, drawing, heat
 from jaxplain.views.chart import line_style
 
 if TYPE_CHECKING:
@@ -21,10 +20,11 @@ _INCHES_PER_TOKEN = 0.26
 
 
 def plot_curves(report: ReportRecord, metric: str | None = None) -> "Figure":
-    """Each method's perturbation curve, in one panel for `metric` or for every metric that has curves."""
+    """Each method's perturbation curve and its 95% interval, for `metric` or for every metric that has curves."""
     if not isinstance(report, ReportRecord):
         raise JaxplainError(f"plot_curves needs a report, not a {type(report).__name__}. Call evaluate().")
-    panels = {curves.metric: curves for curves in describe_report(report).curves}
+    wording = describe_report(report)
+    panels = {curves.metric: curves for curves in wording.curves}
     if not panels:
         raise JaxplainError(
             "This report has no curves to plot. Evaluate a metric that has one, such as aopc."
@@ -43,18 +43,22 @@ def plot_curves(report: ReportRecord, metric: str | None = None) -> "Figure":
             colour, dashes = line_style(method, methods)
             marker = _MARKERS[methods.index(method) % len(_MARKERS)]
             (handles[method],) = axes.plot(x, y, color=colour, dashes=dashes, marker=marker, markersize=4)
+            if method in curves.intervals:
+                axes.fill_between(x, *curves.intervals[method], color=colour, alpha=0.15, linewidth=0)
         drawing.set_title(axes, curves.metric)
         axes.set_xlabel(drawing.label(curves.x_label, 70), **drawing.plain_style())
         axes.set_ylabel(drawing.label(curves.y_label, 70), **drawing.plain_style())
         drawing.lighten_frame(axes, "y")
     drawing.add_legend(figure, list(handles.values()), list(handles), loc="outside right center")
+    if target := wording.sections.get("Target"):
+        figure.supxlabel(
+            drawing.label(" ".join(target[:-1] or target), 150), fontsize=9, **drawing.plain_style()
+        )
     return figure
 
 
 def write_curves(report: ReportRecord, path: str | Path) -> None:
-    figure = plot_curves(report)
-    with replacing(path) as scratch:
-        figure.savefig(scratch, format=scratch.suffix[1:].lower(), dpi=200)
+    drawing.save_figure(plot_curves(report), path)
 
 
 def _check_scored(explanation: ExplanationRecord) -> None:
@@ -66,9 +70,16 @@ def _check_scored(explanation: ExplanationRecord) -> None:
         raise JaxplainError(f"Row {explanation.row} has no scores to plot{reason}. Choose another text.")
 
 
-def _caption(explanation: ExplanationRecord, subject: str) -> str:
-    parts = [subject, heat.prediction(explanation), *heat.details(explanation)]
-    return "  ·  ".join(part for part in [*parts, "truncated" * explanation.truncated] if part)
+def _row_name(explanation: ExplanationRecord, method: str, name: str | None = None) -> str:
+    return (name or method) + " (unsigned)" * (not captions.is_signed(explanation, method))
+
+
+def _add_key(image: Any, explanation: ExplanationRecord, method: str, **place: Any) -> None:
+    percent = drawing.import_matplotlib("ticker").PercentFormatter(1)
+    bar = image.figure.colorbar(image, format=percent, **place)
+    bar.set_label(
+        drawing.label(captions.legend(explanation, method).text), fontsize=8, **drawing.plain_style()
+    )
 
 
 def _width(names: list[str], row_names: list[str]) -> float:
@@ -82,15 +93,15 @@ def plot_interactions(explanation: ExplanationRecord, method: str | None = None)
         raise JaxplainError("This explanation has no interactions. Explain a similarity with 'bilrp'.")
     method = next(iter(explanation.interactions)) if method is None else method
     check_choice("method with interactions", method, explanation.interactions)
-    matrix = explanation.interactions[method]
+    matrix = heat.shares(explanation.interactions[method])
     rows, columns = explanation.words[: len(matrix)], explanation.words[len(matrix) :]
     height = _INCHES_PER_TOKEN * len(rows) + drawing.label_inches(columns) + 1
     figure = drawing.new_figure(_width(columns, rows), height)
     axes = figure.subplots()
-    figure.colorbar(drawing.draw_grid(axes, matrix, heat.largest(matrix)))
+    _add_key(drawing.draw_grid(axes, matrix, heat.largest(matrix)), explanation, method)
     drawing.name_rows(axes, rows)
     drawing.name_columns(axes, columns)
-    drawing.set_title(axes, _caption(explanation, method))
+    drawing.set_title(axes, captions.caption(explanation, method))
     return figure
 
 
@@ -111,19 +122,21 @@ def plot_layers(explanation: ExplanationRecord, method: str | None = None) -> "F
     def by_piece(scores: np.ndarray) -> np.ndarray:
         return np.stack([np.asarray(scores, float)[..., piece.members].sum(-1) for piece in pieces], axis=-1)
 
-    layers = by_piece(explanation.scores[method])
+    layers = heat.shares(by_piece(explanation.scores[method]))
     others = [name for name in explanation.scores if name != method]
     totals = [heat.over_layers(by_piece(explanation.scores[name])) for name in (method, *others)]
-    names, row_names = [piece.text for piece in pieces], ["sum", *others]
+    names = [piece.text for piece in pieces]
+    row_names = [_row_name(explanation, method, "sum"), *(_row_name(explanation, name) for name in others)]
+    signed = [captions.is_signed(explanation, name) for name in (method, *others)]
     height = 0.25 * (len(layers) + len(totals)) + drawing.label_inches(names) + 1.3
     figure = drawing.new_figure(_width(names, row_names), height)
     upper, lower = figure.subplots(2, height_ratios=[len(layers), len(totals)])
-    image = drawing.draw_grid(upper, layers, heat.largest(layers))
+    image = drawing.draw_grid(upper, layers, heat.largest(layers), signed[0])
     upper.set_xticks([])
     drawing.name_rows(upper, [f"layer {layer}" for layer in range(len(layers))])
-    drawing.set_title(upper, _caption(explanation, method))
-    figure.colorbar(image, cax=upper.inset_axes((1.015, 0, 0.15 / figure.get_figwidth(), 1)))
-    drawing.draw_grid(lower, np.stack([row / heat.largest(row) for row in totals]), 1)
+    drawing.set_title(upper, captions.caption(explanation, method))
+    _add_key(image, explanation, method, cax=upper.inset_axes((1.015, 0, 0.15 / figure.get_figwidth(), 1)))
+    drawing.draw_grid(lower, np.stack([row / heat.largest(row) for row in totals]), 1, signed)
     drawing.name_rows(lower, row_names)
     drawing.name_columns(lower, names)
     return figure
@@ -139,14 +152,14 @@ def plot_difference(explanation: ExplanationRecord, first: str, second: str) -> 
     difference, words = scaled[0] - scaled[1], explanation.words
     figure = drawing.new_figure(_width(words, [first, second]), 3.4 + drawing.label_inches(words))
     upper, lower = figure.subplots(2, height_ratios=[4, 1])
-    upper.bar(range(len(words)), difference, color=np.where(difference > 0, heat.POSITIVE, heat.NEGATIVE))
+    upper.bar(range(len(words)), difference, color=heat.NEUTRAL)
     upper.axhline(0, color="#444444", linewidth=0.8)
     upper.set(xticks=[], xlim=(-0.5, len(words) - 0.5), ylabel="difference of scaled scores")
     drawing.lighten_frame(upper, "y")
     upper.spines["bottom"].set_visible(False)
-    drawing.set_title(upper, _caption(explanation, f"{first} minus {second}"))
-    drawing.draw_grid(lower, scaled, 1)
-    drawing.name_rows(lower, [first, second])
+    drawing.set_title(upper, captions.caption(explanation, f"{first} minus {second}"))
+    drawing.draw_grid(lower, scaled, 1, [captions.is_signed(explanation, own) for own in (first, second)])
+    drawing.name_rows(lower, [_row_name(explanation, own) for own in (first, second)])
     drawing.name_columns(lower, words)
     return figure
 
@@ -178,7 +191,7 @@ def plot_heads(head_mask: Any) -> "Figure":
     layers, heads = kinds.shape
     figure = drawing.new_figure(max(0.34 * heads, 2.4) + 2.5, max(0.34 * layers, 1) + 1)
     axes = figure.add_subplot()
-    colours = ["#ebebeb", heat.NEGATIVE, "#e69f00", "#222222"]
+    colours = ["#ebebeb", *heat.LINE_COLOURS[:2], "#222222"]
     palette = drawing.import_matplotlib("colors").ListedColormap(colours)
     axes.imshow(kinds, cmap=palette, vmin=-0.5, vmax=3.5, aspect="auto", interpolation="nearest")
     drawing.rule_cells(axes, layers, heads)
@@ -209,9 +222,11 @@ def plot_correlations(matrix: Mapping[str, Mapping[str, float | None]]) -> "Figu
         width, max(0.55 * len(rows), 1.5) + 0.85 * drawing.label_inches(columns) + 0.5
     )
     axes = figure.add_subplot()
-    figure.colorbar(drawing.draw_grid(axes, values, 1), label="correlation", ticks=[-1, -0.5, 0, 0.5, 1])
+    image = drawing.draw_grid(axes, values, 1)
+    image.set_cmap(drawing.import_matplotlib("cm").PiYG.with_extremes(bad="#bbbbbb"))
+    figure.colorbar(image, label="correlation", ticks=[-1, -0.5, 0, 0.5, 1])
     for (row, column), value in np.ndenumerate(values):
-        text, colour = "n/a" if np.isnan(value) else f"{value:.2f}", "white" if value < -0.8 else "black"
+        text, colour = "n/a" if np.isnan(value) else f"{value:.2f}", "white" if abs(value) > 0.8 else "black"
         axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=9)
     drawing.name_rows(axes, rows)
     drawing.name_columns(axes, columns)

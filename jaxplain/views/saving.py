@@ -15,13 +15,17 @@ from jaxplain.records import ExplanationRecord, ReportRecord
 from jaxplain.views.drawing import import_matplotlib
 from jaxplain.views.page import write_explanations_page, write_report_page
 from jaxplain.views.plots import write_curves
+from jaxplain.views.printed import write_heat_latex, write_heat_picture
 
 IMAGES = (".png", ".svg", ".pdf")
+PRINTED = (".tex", *IMAGES)
 _EXPLANATION_WRITERS: dict[str, Callable[[Iterable[ExplanationRecord], Path], None]] = {
     ".jsonl": write_jsonl,
     ".parquet": write_parquet,
     ".csv": write_explanations_csv,
     ".html": write_explanations_page,
+    ".tex": write_heat_latex,
+    **dict.fromkeys(IMAGES, write_heat_picture),
 }
 _REPORT_WRITERS: dict[str, Callable[[ReportRecord, Path], None]] = {
     ".json": write_report_json,
@@ -60,9 +64,13 @@ def check_explanations_path(path: str | Path) -> Path:
     return path
 
 
-def check_report_path(path: str | Path) -> Path:
+def check_report_path(path: str | Path, booktabs: bool = False) -> Path:
     """Refuse an unknown extension, a missing extra or an unwritable place, before any work starts."""
     path = _checked(path, _REPORT_WRITERS, "save a report to")
+    if booktabs and path.suffix.lower() != ".tex":
+        raise JaxplainError(
+            f"booktabs is for LaTeX, unlike {path.name}. Save to a .tex file, or leave it out."
+        )
     check_writable(path)
     return path
 
@@ -73,9 +81,12 @@ def save_explanations(records: Iterable[ExplanationRecord], path: str | Path) ->
     _EXPLANATION_WRITERS[path.suffix.lower()](records, path)
 
 
-def save_report(report: ReportRecord, path: str | Path) -> None:
-    path = check_report_path(path)
-    _REPORT_WRITERS[path.suffix.lower()](report, path)
+def save_report(report: ReportRecord, path: str | Path, booktabs: bool = False) -> None:
+    path = check_report_path(path, booktabs)
+    if booktabs:
+        write_report_latex(report, path, booktabs=True)
+    else:
+        _REPORT_WRITERS[path.suffix.lower()](report, path)
 
 
 def read_saved(path: str | Path) -> Iterable[ExplanationRecord] | ReportRecord:

@@ -1,9 +1,10 @@
 """Heat maps and reports in a terminal. Users' text goes in as `Text`, which rich never reads as markup."""
 
+import io
+
 import numpy as np
 from rich import box
-from rich.color import Color, blend_rgb
-from rich.color_triplet import ColorTriplet
+from rich.color import Color
 from rich.console import Console
 from rich.style import Style
 from rich.table import Table
@@ -12,12 +13,13 @@ from rich.text import Text
 from jaxplain.files.escaping import printable
 from jaxplain.files.report_wording import Cell, Column, ReportWording, describe_report
 from jaxplain.records import ExplanationRecord, Output, ReportRecord
-from jaxplain.views import heat
+from jaxplain.views import captions, heat
+from jaxplain.views.summaries import WordTally
 
 _TOP_WORDS, _TOP_SOURCES = 5, 3
 _LONGEST_SOURCE = 200  # characters shown
 _FAINTEST = 0.1  # weaker words keep the terminal's own colours
-_WHITE = ColorTriplet(255, 255, 255)
+_FEW_COLOURS = {heat.POSITIVE: "yellow", heat.NEGATIVE: "cyan", heat.UNSIGNED: "magenta"}
 
 
 def _print(console: Console, text: Text, indent: int = 0) -> None:
@@ -32,28 +34,22 @@ def _plain(console: Console, text: str, style: str = "") -> Text:
     return Text(encoded.decode(console.encoding), style)
 
 
-def _heat_style(strength: float, few_colours: bool) -> Style:
+def _heat_style(console: Console, strength: float, signed: bool) -> Style:
     if abs(strength) < _FAINTEST:
         return Style.null()
-    if few_colours:
-        colour = "yellow" if strength > 0 else "cyan"
-        return Style(color=colour, reverse=abs(strength) > 0.5)
-    full = Color.parse(heat.POSITIVE if strength > 0 else heat.NEGATIVE).get_truecolor()
+    if console.color_system in ("standard", "windows"):
+        return Style(color=_FEW_COLOURS[heat.colour_of(strength, signed)], reverse=abs(strength) > 0.5)
     # Both colours are set, so the word is legible on a light or a dark terminal.
-    return Style(color="#000000", bgcolor=Color.from_triplet(blend_rgb(_WHITE, full, 0.8 * abs(strength))))
+    return Style(color="#000000", bgcolor=Color.from_rgb(*heat.on_white(strength, signed)))
 
 
-def _heat_map(console: Console, passages: list[list[heat.Piece]], scores: np.ndarray | None) -> Text:
-    pieces = [piece for passage in passages for piece in passage]
-    strengths = iter(
-        [0.0] * len(pieces) if scores is None else [row[2] for row in heat.shade(pieces, scores)]
-    )
-    few_colours = console.color_system in ("standard", "windows")
+def _heat_map(console: Console, record: ExplanationRecord, scores: np.ndarray, signed: bool = True) -> Text:
+    passages = [heat.shortened(own) for own in heat.cut_into_pieces(record, "word")]
     lines = []
-    for passage in passages:
+    for passage in heat.shade_passages(passages, scores):
         line = Text()
-        for piece in passage:
-            style = _heat_style(next(strengths), few_colours)
+        for piece, _, strength in passage:
+            style = _heat_style(console, strength, signed)
             style += Style(dim=piece.unread or None, underline=piece.in_answer or None)
             parts = piece.text.replace("\r\n", "\n").replace("\t", "    ").split("\n")
             line.append("\n".join(_plain(console, part).plain for part in parts), style)
@@ -61,18 +57,28 @@ def _heat_map(console: Console, passages: list[list[heat.Piece]], scores: np.nda
     return Text("\n").join(lines)
 
 
-def _top_words(record: ExplanationRecord, scores: np.ndarray) -> str:
-    scores = heat.over_layers(scores)
-    strongest = [index for index in np.argsort(-np.abs(scores), kind="stable")[:_TOP_WORDS] if scores[index]]
-    listed = "  ".join(f"{record.words[index]} {scores[index]:+.3g}" for index in strongest)
+def _legend(console: Console, legend: captions.Legend) -> Text:
+    parts = [
+        (_plain(console, words).plain, _heat_style(console, 0.6 * sign, legend.signed))
+        for words, sign in legend.parts
+    ]
+    return Text.assemble(*parts)
+
+
+def _top_words(record: ExplanationRecord, scores: np.ndarray, signed: bool) -> str:
+    shares = heat.shares(heat.over_layers(scores))
+    strongest = [index for index in np.argsort(-np.abs(shares), kind="stable")[:_TOP_WORDS] if shares[index]]
+    listed = "  ".join(
+        f"{record.words[index]} {heat.share_text(shares[index], signed)}" for index in strongest
+    )
     return f"top: {listed}" if listed else "no word has a score other than 0"
 
 
-def _top_sources(record: ExplanationRecord, scores: np.ndarray) -> list[str]:
-    scores = heat.over_layers(scores)
+def _top_sources(record: ExplanationRecord, scores: np.ndarray, signed: bool) -> list[str]:
+    shares = heat.shares(heat.over_layers(scores))
     return [
-        f"{scores[index]:+.3g}  [{index}] {_shortened(record.sources[index])}"
-        for index in np.argsort(-scores, kind="stable")[:_TOP_SOURCES]
+        f"{heat.share_text(shares[index], signed):>5}  [{index}] {_shortened(record.sources[index])}"
+        for index in np.argsort(-shares, kind="stable")[:_TOP_SOURCES]
     ]
 
 
@@ -84,16 +90,13 @@ def _shortened(text: str) -> str:
 def _print_scores(
     console: Console, record: ExplanationRecord, holder: ExplanationRecord | Output, method: str, indent: int
 ) -> None:
+    signed = captions.is_signed(record, method)
     if _shows_heat(console, record):
-        _print(
-            console,
-            _heat_map(console, heat.cut_into_pieces(record, "word"), holder.word_scores[method]),
-            indent,
-        )
+        _print(console, _heat_map(console, record, holder.word_scores[method], signed), indent)
     if record.sources:
-        lines = _top_sources(record, holder.source_scores[method])
+        lines = _top_sources(record, holder.source_scores[method], signed)
     else:
-        lines = [_top_words(record, holder.word_scores[method])]
+        lines = [_top_words(record, holder.word_scores[method], signed)]
     for line in lines:
         _print(console, _plain(console, line, "" if record.sources else "dim"), indent)
 
@@ -107,27 +110,26 @@ def print_explanation(console: Console, record: ExplanationRecord) -> None:
     """The prediction, then for each method and output a word heat map, and the top words or sources."""
     heading = [
         _plain(console, f"#{record.row}", "dim"),
-        _plain(console, " ".join(heat.prediction(record).split("\n")), "bold"),
+        _plain(console, " ".join(captions.prediction(record).split("\n")), "bold"),
     ]
-    heading += [_plain(console, detail) for detail in heat.details(record)]
+    heading += [_plain(console, detail) for detail in captions.details(record)]
     _print(console, Text("  ").join(part for part in heading if part))
-    passages = heat.cut_into_pieces(record, "word")
     if record.response is not None:
         _print(console, _plain(console, _shortened(record.text), "dim"), indent=2)
     elif not (_shows_heat(console, record) and record.word_scores) and (record.text.strip() or record.pair):
-        _print(console, _heat_map(console, passages, None), indent=2)
+        _print(console, _heat_map(console, record, np.zeros(len(record.words))), indent=2)
     for method in record.word_scores:
-        remarks = heat.method_remarks(record, method)
+        remarks = captions.method_remarks(record, method)
         name = _plain(console, method, "bold") + _plain(console, remarks and f" ({remarks})", "not bold")
-        _print(console, name, indent=2)
+        _print(console, Text("  ").join([name, _legend(console, captions.legend(record, method))]), indent=2)
         if not record.outputs:
             _print_scores(console, record, record, method, indent=4)
         if method in record.interactions:
-            _print(console, _plain(console, heat.top_pairs(record, method), "dim"), indent=4)
+            _print(console, _plain(console, captions.top_pairs(record, method), "dim"), indent=4)
         for output in record.outputs:
-            _print(console, _plain(console, heat.output_name(output), "bold"), indent=4)
+            _print(console, _plain(console, captions.output_name(output), "bold"), indent=4)
             _print_scores(console, record, output, method, indent=6)
-    for caution in heat.cautions(record):
+    for caution in captions.cautions(record):
         _print(console, _plain(console, caution, "italic"), indent=2)
     console.print()
 
@@ -141,6 +143,7 @@ def _table(console: Console, wording: ReportWording, shown: list[int], with_seco
 
     def cell(value: Cell) -> Text:
         detail = "".join(f" {part}" for part in (value.interval, value.count) if part)
+        detail += value.against and f"\n{value.against}"
         return Text.assemble((value.mean, "bold" if value.leads else ""), (detail, "dim"))
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
@@ -181,3 +184,29 @@ def print_report(console: Console, report: ReportRecord) -> None:
         _print(console, Text(heading, "bold"))
         for sentence in sentences:
             _print(console, _plain(console, sentence), indent=2)
+
+
+def report_text(report: ReportRecord) -> str:
+    text = io.StringIO()
+    print_report(Console(file=text, width=120, color_system=None, force_jupyter=False), report)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def print_top_words(console: Console, tally: WordTally, count: int) -> None:
+    """A table for each method."""
+    for method in tally.signed:
+        meaning = "for each class" if tally.signed[method] else captions.UNSIGNED_LEGEND
+        table = Table("class", "word", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        table.add_column("texts", justify="right")
+        table.add_column("weight", justify="right")
+        for row in tally.top(method, count):
+            table.add_row(
+                _plain(console, row.label), _plain(console, row.word), f"{row.texts:,}", f"{row.weight:.2f}"
+            )
+        for column in table.columns:
+            column.overflow = "fold"
+        _print(console, _plain(console, f"{method}: words {meaning}", "bold"))
+        console.print(table)
+        console.print()
+    if not tally.signed:
+        _print(console, Text("There are no scores to rank words by."))

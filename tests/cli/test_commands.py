@@ -40,6 +40,34 @@ def test_every_row_keeps_its_object(jaxplain):
     assert jx.load_results("out.parquet")[2].text == "NA"
 
 
+def test_a_view_sets_a_signed_method_beside_gradsam_and_saved_scores_do_not(jaxplain):
+    output, _ = jaxplain("explain", "a film")
+    assert "gradsam (logit)  attended to" in output and "mask_gradient (log-odds)  against / for" in output
+    jaxplain("explain", "a film", "-o", "out.tex")
+    assert r"mask\_gradient" in Path("out.tex").read_text()
+    jaxplain("explain", "a film", "-o", "out.jsonl")
+    assert list(jx.load_results("out.jsonl")[0].scores) == ["gradsam"]
+
+
+def test_wrong_predictions_and_the_word_table(jaxplain):
+    Path("in.csv").write_text("label,text\ngood,a film\nbad,a film\nplain,a film\n")
+    jaxplain("explain", "-i", "in.csv", "-o", "all.jsonl")
+    jaxplain("explain", "-i", "in.csv", "-o", "wrong.jsonl", "--wrong")
+    expected = jx.load_results("all.jsonl").wrong()
+    assert len(expected) == 2 and [own.row for own in jx.load_results("wrong.jsonl")] == [
+        own.row for own in expected
+    ]
+    (row,) = expected.top_words(count=1)
+    table = jaxplain("show", "all.jsonl", "--wrong", "--top-words", 1)[0]
+    assert table.split()[-4:] == [row.label, row.word, "2", f"{row.weight:.2f}"]
+
+
+def test_a_report_against_one_method_with_booktabs(jaxplain):
+    Path("in.csv").write_text("text\na film\nthe plot\n")
+    output, _ = jaxplain("evaluate", "-i", "in.csv", "--compare-to", "random", "-o", "out.tex", "--booktabs")
+    assert "cannot be told from random" in output and r"\toprule" in Path("out.tex").read_text()
+
+
 def test_doubtful_labels_stop_an_evaluation_and_only_warn_an_explanation(jaxplain):
     Path("in.csv").write_text("text,label\na film,1\nthe plot,2\ngood,3\n")
     assert "without gold labels" in jaxplain("explain", "-i", "in.csv")[1]
@@ -63,6 +91,7 @@ def test_questions_typed_and_from_squad(jaxplain):
         "qas": [{"id": "1", "question": "where", "answers": answers}],
     }
     Path("squad.json").write_text(json.dumps({"data": [{"paragraphs": [paragraph]}]}))
+    assert 'gold: "paris"' in jaxplain("explain", "-i", "squad.json", model="qa")[0]
     assert "100.000" in jaxplain("evaluate", "-i", "squad.json", model="qa")[0]
     assert (
         "ann lives"
@@ -112,6 +141,8 @@ def test_methods_lists_the_registries(jaxplain):
     ("arguments", "status", "message"),
     [
         (["explain"], 1, "either texts or --input"),
+        (["explain", "a", "--wrong"], 1, "needs gold labels"),
+        (["explain", *["a"] * 21, "-o", "out.png"], 1, "1 to 20 texts"),
         (["explain", "a", "--colour"], 2, "No such option"),
         (["explain", "a", "--dtype", "half"], 2, "bfloat16"),
         (["explain", "a", "--method", "grad"], 1, "Choose from"),

@@ -1,8 +1,6 @@
 """A saved run is told from any other, and still resumes after an upgrade."""
 
-import functools
 import json
-import operator
 import re
 import shutil
 from dataclasses import dataclass, make_dataclass, replace
@@ -11,9 +9,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 import pytest
-from flax import nnx
 
 import jaxplain as jx
 from jaxplain.jobs.fingerprint import describe, describe_config, digest
@@ -146,7 +142,6 @@ def test_the_sample_of_unfinished_training_resumes(tmp_path, monkeypatch):
 def test_the_manuals_step_opens_a_users_own_orbax_checkpoint_of_the_first_release():
     page = (SAMPLES.parents[1] / "docs" / "training.md").read_text(encoding="utf-8")
     blank = jax.tree.map(np.zeros_like, model())
-    names = {"jax": jax, "nnx": nnx, "ocp": ocp, "functools": functools, "operator": operator}
-    names |= {"folder": SAMPLES / "own_orbax", "params": blank}
-    exec(re.search(r"```python\n(def stored.*?)```", page, re.DOTALL)[1], names)
+    names = {"jax": jax, "folder": SAMPLES / "own_orbax", "params": blank}
+    exec(re.search(r"```python\n(import functools.*?)```", page, re.DOTALL)[1], names)
     assert all(map(np.array_equal, jax.tree.leaves(names["params"]), jax.tree.leaves(model())))

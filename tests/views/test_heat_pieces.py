@@ -12,7 +12,8 @@ from tests.samples.builders import answered, classified, explained
 def test_shared_and_empty_spans_add_up_and_special_tokens_do_not_set_the_scale():
     record = classified()
     (pieces,) = heat.cut_into_pieces(record, "token")
-    assert [(piece.text, *values) for piece, *values in heat.shade(pieces, record.scores["gradsam"])] == [
+    shaded = heat.shade(pieces, record.scores["gradsam"])
+    assert [(piece.text, round(3.5 * share, 9), strength) for piece, share, strength in shaded] == [
         ("<s>", 9, 1),
         ("Caf", 0.25, 0.125),
         ("é", 0.25, 0.125),

@@ -6,8 +6,10 @@ import shutil
 import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from jaxplain.files.escaping import printable
 from jaxplain.results import Explanations, Report
 from tests.samples.builders import HOSTILE, explained, explanations, hostile, report, responded
 
@@ -21,7 +23,7 @@ const seen = (selector, root) =>
 const rows = (root) => seen(".caption .muted", root);
 const click = (selector, root = document) => root.querySelector(selector).click();
 const choose = (name) => {
-  const select = document.querySelector("select");
+  const select = document.querySelector("[name=label]");
   select.value = [...select.options].find((option) => option.text === name).value;
   select.dispatchEvent(new Event("change"));
 };
@@ -78,20 +80,20 @@ def test_a_notebook_says_what_it_leaves_out():
 
 
 @needs_chromium
-def test_five_thousand_texts_page_filter_and_switch_quickly(tmp_path):
+def test_ten_thousand_texts_page_filter_and_switch_quickly(tmp_path):
     record = explained("a fine  film", {"gradsam": [0, 2, -1], "attcat": [1, 0, 0]})
     records = [
         replace(record, row=row, label=["no", "yes"][row % 2], gold="no" if row % 5 == 0 else None)
-        for row in range(4999)
+        for row in range(9999)
     ]
-    Explanations([*records, replace(hostile(), row=4999)]).save(tmp_path / "out.html")
+    Explanations([*records, replace(hostile(), row=9999)]).save(tmp_path / "out.html")
     found = in_browser(
         tmp_path / "out.html",
         """
         const state = () => [document.querySelector("output").value, ...rows().slice(0, 2)];
         found.opened = state();
         found.elements = all("article").length;
-        found.tops = all("article:first-child .method").map((e) => e.getBoundingClientRect().top);
+        found.tops = all(".method", all("article")[0]).map((e) => e.getBoundingClientRect().top);
         found.words = all("span", all(".word")[0]).map((e) => [e.title, getComputedStyle(e).backgroundColor]);
         const start = performance.now();
         click("[name=next]"); found.next = state();
@@ -101,23 +103,23 @@ def test_five_thousand_texts_page_filter_and_switch_quickly(tmp_path):
         found.wordView = seen(".text")[0];
         click("[value=token]"); found.tokenView = seen(".text")[0];
         choose("no"); found.nothing = state();
-        choose(all("option")[1].text); click("[value=word]");
+        choose(all("[name=label] option")[1].text); click("[value=word]");
         found.hostile = [seen("article b")[0], seen(".text")[0]];
         found.stepMilliseconds = (performance.now() - start) / 8;
         found.paper = getComputedStyle(document.documentElement).backgroundColor;
         """,
         "--blink-settings=preferredColorScheme=0",
     )
-    assert found["opened"] == found["previous"] == ["1–50 of 5000", "#0", "#1"]
-    assert found["next"] == ["51–100 of 5000", "#50", "#51"]
-    assert found["label"] == ["1–50 of 2499", "#1", "#3"]
-    assert found["both"] == ["1–50 of 500", "#5", "#15"]
+    assert found["opened"] == found["previous"] == ["1–50 of 10000", "#0", "#1"]
+    assert found["next"] == ["51–100 of 10000", "#50", "#51"]
+    assert found["label"] == ["1–50 of 4999", "#1", "#3"]
+    assert found["both"] == ["1–50 of 1000", "#5", "#15"]
     assert found["nothing"] == ["No text matches"]
     assert (found["wordView"], found["tokenView"]) == ("a fine  film", "[CLS]a fine  film[SEP]")
     assert found["words"] == [
-        ["+0", "rgba(0, 0, 0, 0)"],
-        ["+2", "rgba(213, 94, 0, 0.8)"],
-        ["-1", "rgba(0, 114, 178, 0.4)"],
+        ["0%", "rgba(0, 0, 0, 0)"],
+        ["+67%", "rgba(213, 94, 0, 0.8)"],
+        ["-33%", "rgba(0, 114, 178, 0.4)"],
     ]
     assert found["tops"][0] == found["tops"][1]
     assert found["hostile"] == [f"{SHOWN} (0.750)", SHOWN]
@@ -146,7 +148,7 @@ def test_views_in_one_notebook_leave_each_other_alone(tmp_path):
     )
     assert found["rows"] == [["#0", "#1", "#2"], ["#0"], ["#1"]]
     assert found["texts"] == ["<s>Café  isn't 😀</s>", "Café  isn't 😀", "Who"]
-    assert found["hover"] == ["Ġ Ġisn: -0.5", "-0.5", "ĠðŁĺ Ģ: +2"]
+    assert found["hover"] == ["Ġ Ġisn: -14%", "-14%", "ĠðŁĺ Ģ: +57%"]
     assert found["cells"] == ["0.500 [0.400, 0.600]", "-1.250 [-1.500, -1.000] n = 8", "1.50"]
     assert found["curves"] == ["M95.0 182.5L243.0 96.2L428.0 10.0", "M95.0 240.0M428.0 96.2"]
 
@@ -154,7 +156,7 @@ def test_views_in_one_notebook_leave_each_other_alone(tmp_path):
 @needs_chromium
 def test_choosing_a_statement_lights_up_its_sources(tmp_path):
     """Its control is a real button, so the browser turns Enter and the space bar into the same click."""
-    Explanations([responded()] * 51).save(tmp_path / "out.html")
+    Explanations([replace(responded(), signed={"m": True})] * 51).save(tmp_path / "out.html")
     found = in_browser(
         tmp_path / "out.html",
         """click("[name=next]");
@@ -168,9 +170,81 @@ def test_choosing_a_statement_lights_up_its_sources(tmp_path):
     assert "<Ann>." in found["names"][1] and found["pressed"] == [["false", 0], ["false", 0], ["true", 0]]
     whole, first, second = found["states"]
     assert [own[0] for own in whole] == ["Ann.", "=Bo."]
-    assert [[float(own[1].split()[0]) for own in state] for state in found["states"]] == [
-        [3, 3],
-        [4, 1],
-        [-1, 2],
-    ]
+    shares = [[own[1] for own in state] for state in found["states"]]
+    assert shares == [["+50%", "+50%"], ["+80%", "+20%"], ["-33%", "+67%"]]
     assert whole[0][2] == first[0][2] == second[1][2] != first[1][2] != second[0][2]
+
+
+def reviews():
+    """Wrong where "not" stands, which the model overlooks."""
+    texts = [
+        ("a good film", [0, 3, 1], "pos", "pos"),
+        ("not good, not fun", [-1, 4, -1, 2], "pos", "neg"),
+        ("not a fun plot", [-1, 0, 4, 1], "pos", "neg"),
+        (f"Good {HOSTILE}", [5, *[1] * len(HOSTILE.split())], "pos", "neg"),
+        ("a dull film", [0, 2, -1], "neg", "neg"),
+    ]
+    return Explanations(
+        explained(
+            text,
+            {"flat": abs(np.array(scores)), "m": scores},
+            row=row,
+            label=label,
+            gold=gold,
+            probability=0.9 - row / 20,
+        )
+        for row, (text, scores, label, gold) in enumerate(texts)
+    )
+
+
+@needs_chromium
+def test_from_a_cell_of_the_confusion_matrix_to_a_word_to_its_texts(tmp_path):
+    reviews().save(tmp_path / "out.html")
+    found = in_browser(
+        tmp_path / "out.html",
+        """
+        const words = () =>
+          all(".groups button").map((e) => [e.dataset.group, e.dataset.word, +e.lastChild.textContent]);
+        const set = (name, value, event) => {
+          const control = document.querySelector(`[name=${name}]`);
+          control.value = value; control.dispatchEvent(new Event(event));
+        };
+        found.accuracy = seen(".heading")[0];
+        found.cells = all(".cell").map((e) => e.ariaLabel);
+        found.firstControl = all("button:enabled, input, select")[0].className;
+        found.allWords = words();
+        click(".cell[data-gold=neg][data-label=pos]"); found.cell = rows(); found.cellWords = words();
+        click("[data-word=good]"); found.word = rows(); found.pressed = seen("[aria-pressed=true]");
+        click("[name=clear]"); found.cleared = rows();
+        set("search", "NOT", "input"); found.searched = rows();
+        set("order", "leastSure", "change"); found.sorted = rows();
+        """,
+    )
+    assert found["accuracy"] == "Accuracy 40.0% 2 of 5" and found["firstControl"].startswith("cell")
+    assert found["cells"][:2] == ["gold neg, predicted neg: 1", "gold neg, predicted pos: 3"]
+    for listed, results in ((found["allWords"], reviews()), (found["cellWords"], reviews().wrong())):
+        assert listed == [[row.label, printable(row.word), row.texts] for row in results.top_words()]
+    assert (found["cell"], found["word"]) == (["#1", "#2", "#3"], ["#1", "#3"])
+    assert found["pressed"] == ["3", "good 2"] and len(found["cleared"]) == 5
+    assert (found["searched"], found["sorted"]) == (["#1", "#2"], ["#2", "#1"])
+
+
+@needs_chromium
+def test_an_answer_far_down_is_in_view_and_the_rest_of_its_context_looks_unread(tmp_path):
+    record = explained("word " * 2000 + "Ada " + "end " * 9, {"m": np.ones(2010)}, label=None, answer="Ada")
+    in_pair = {
+        "sequence_ids": [-1, *[1] * 2010, -1],
+        "word_sequence_ids": [1] * 2010,
+        "unexplained": [(1, 1901)],
+    }
+    record = replace(record, text="Who?", pair=record.text, answer_offsets=(10_000, 10_003), **in_pair)
+    Explanations([record]).save(tmp_path / "out.html")
+    found = in_browser(
+        tmp_path / "out.html",
+        """
+        const answer = document.querySelector(".word .answer"), { x, y } = answer.getBoundingClientRect();
+        found.inView = document.elementFromPoint(x + 3, y + 5) === answer;
+        found.unread = seen(".word .unread").filter((text) => text === "word").length;
+        """,
+    )
+    assert found == {"inView": True, "unread": 1900}

@@ -38,9 +38,12 @@ def test_curves_save_as_images(name, start, tmp_path):
 
 def test_layers_have_a_sum_and_the_other_methods_but_no_special_tokens():
     upper, lower = plots.plot_layers(explained("a b", {"flat": [4, 1], "deep": [[1, 2], [-3, 2]]})).axes
-    assert (cells(upper), upper.images[0].get_clim()) == ([[1, 2], [-3, 2]], (-3, 3))
+    assert (cells(upper), upper.images[0].get_clim()) == ([[1 / 8, 2 / 8], [-3 / 8, 2 / 8]], (-3 / 8, 3 / 8))
     assert cells(lower) == [[-0.5, 1], [1, 0.25]]
-    assert (names(lower.get_yticklabels()), names(lower.get_xticklabels())) == (["sum", "flat"], ["a", "b"])
+    assert (names(lower.get_yticklabels()), names(lower.get_xticklabels())) == (
+        ["sum", "flat (unsigned)"],
+        ["a", "b"],
+    )
 
 
 def test_difference_is_of_scaled_scores():
@@ -70,7 +73,10 @@ def test_idf_weighs_a_words_total_by_its_rarity():
     records = [explained("The film", {"m": [4, 2]}), explained("the plot", {"m": [2, 1]})]
 
     def weights(idf):
-        return word_plots.top_words(records, "m", 5, idf)[1]["positive"]
+        (axes,) = word_plots.plot_top_words(records, idf=idf).axes
+        return dict(
+            zip(names(axes.get_yticklabels()), [bar.get_width() for bar in axes.patches], strict=True)
+        )
 
     assert weights(True) == pytest.approx(dict.fromkeys(["film", "plot"], 0.5 * np.log(3 / 2)))
     counted = {"the": 2 * np.log(4 / 3), "film": 0.5 * np.log(4 / 2), "plot": 0.5 * np.log(4)}

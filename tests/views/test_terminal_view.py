@@ -8,6 +8,7 @@ from rich.style import Style
 from rich.text import Text
 
 from jaxplain.files.escaping import printable
+from jaxplain.files.report_wording import describe_report
 from jaxplain.views.terminal import print_explanation, print_report
 from tests.samples.builders import HOSTILE, answered, classified, explained, explanations, hostile, report
 
@@ -24,16 +25,27 @@ def test_without_colour_the_top_words_are_listed():
     assert printed(print_explanation, classified()).splitlines() == [
         "#0  positive (0.750)  wrong, gold: negative",
         "  Café  isn't 😀",
-        "  gradsam (completeness error 0.12)",
-        "    top: 😀 +2  isn't -1  Café +0.5",
+        "  gradsam (completeness error 0.12)  against / for positive",
+        "    top: 😀 +57%  isn't -29%  Café +14%",
         "  A note.",
         "",
     ]
 
 
+def test_an_unsigned_method_has_no_sign_and_its_own_colour():
+    record = explained(
+        "up flat", {"m": [3, 1]}, signed={"m": False}, objectives={"m": "logit"}, target_kind="predicted"
+    )
+    plain = printed(print_explanation, record)
+    assert "explaining: positive (predicted)" in plain and "top: up 75%  flat 25%" in plain
+    assert "m (logit)  attended to, for or against" in plain
+    line = Text.from_ansi(printed(print_explanation, record, "truecolor").splitlines()[2])
+    assert line.spans[0].style.bgcolor.triplet == (169, 133, 202)
+
+
 def test_answers_cuts_skips_and_zeros_are_told():
     output = printed(print_explanation, answered())
-    for part in ('answer "=Ada" (0.500)', "sum of 2 layers", "top: =Ada +6  Who -2", "Truncated"):
+    for part in ('answer "=Ada" (0.500)', "sum of 2 layers", "top: =Ada +75%  Who -25%", "Truncated"):
         assert part in output
     assert "Skipped: no text" in printed(print_explanation, explanations()[2])
     assert "other than 0" in printed(print_explanation, explained("a b", {"m": [0, 0]}))
@@ -92,3 +104,4 @@ def test_an_unclear_lead_is_not_called_a_win():
     record = report()
     record.comparisons["aopc"].update(significant=False, p_value=None, ci95=None)
     assert "gradsam is not clearly better than random (difference 0.250)." in printed(print_report, record)
+    assert not any(cell.leads for row in describe_report(record).rows for cell in row.cells)
