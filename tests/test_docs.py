@@ -3,15 +3,22 @@ import re
 import pytest
 
 import jaxplain as jx
-from docs.update import filled, pages
+from bench.report.update import ROOT, filled, pages
+from jaxplain.scoring.registry import all_methods
 
 
 @pytest.mark.parametrize("path", pages(), ids=lambda path: path.name)
 def test_tables_are_current_and_links_and_names_exist(path):
     page = path.read_text(encoding="utf-8")
-    assert filled(page) == page, "Run: python -m docs.update"
+    assert filled(page) == page, "Run: python -m bench.report.update"
     assert all((path.parent / target).exists() for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page))
     assert set(re.findall(r"\bjx\.([a-z_]+|[A-Z][a-z]\w+)", page)) <= set(jx.__all__)
+
+
+def test_every_method_has_its_formula_and_its_failure():
+    page = (ROOT / "docs" / "methods.md").read_text(encoding="utf-8")
+    described = re.findall(r"^\| `(\w+)` \|[^|]+\|[^|]+\|$", page.partition("## Notation")[2], re.MULTILINE)
+    assert set(all_methods()) & set(jx.__all__) <= set(described)
 
 
 def test_every_public_name_is_documented():

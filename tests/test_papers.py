@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.papers import data, tables
+from bench.papers import data, mask_lrp, tables, wu_ong
 from tests.families import checkpoint, sentences
+from tests.support import exhaustive, slow
 
 TEXTS = [
     f"{first} {second}"
@@ -53,8 +54,6 @@ def folder(tmp_path_factory):
     )
     write(root / data.SQUAD["squad_v1"][0], squad(["a", "bad", "cast"]))
     write(root / data.SQUAD["squad_v2"][0], squad(["bad", "cast", "dull"]))
-    parses = (Path(__file__).parent / "samples/parses.conllu").read_text()
-    write(root / "ud_english_ewt/en_ewt-ud-dev.conllu.gz", parses)
     return root
 
 
@@ -63,54 +62,47 @@ def work(tmp_path_factory):
     return tmp_path_factory.mktemp("work")
 
 
-def script(paper, sets, folder, work, output, *more):
-    flags = [
-        "--data",
-        folder,
-        "--work",
-        work,
-        "--output",
-        output,
-        "--train",
-        "--base",
-        checkpoint("bert", "lm"),
-    ]
-    flags += [f"--checkpoint={kind}={checkpoint('bert', 'qa')}" for kind in ("distilbert", "roberta")]
-    import_module(f"bench.papers.{paper}").main([*sets, *map(str, flags), "--dtype", "float32", *more])
+def script(paper, names, folder, work, output, *more):
+    flags = ["--data", folder, "--work", work, "--output", output, "--base", checkpoint("bert", "lm")]
+    flags += ["--train", "--epochs", 1]
+    flags += [f"--checkpoint={name}={checkpoint('bert', 'qa')}" for name in ("squad_v1", "squad_v2/bert")]
+    import_module(f"bench.papers.{paper}").main([*names, *map(str, flags), *more])
     return json.loads((output / f"{paper}.json").read_text())
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::jaxplain.JaxplainWarning")
 @pytest.mark.parametrize(
-    ("paper", "sets", "steps"),
+    ("paper", "names"),
     [
-        ("gradsam", ["sst2"], ["sst2", "sst2/examples"]),
-        ("attcat", ["sst2"], ["sst2", "sst2/default"]),
-        ("mask_lrp", ["sst2"], ["sst2", "sst2/ablations"]),
-        ("decoded_grad_cam", ["sst2"], ["sst2", "sst2/layers", "sst2/overlap", "sst2/shared"]),
-        ("wu_ong", ["sst5", "tweets"], ["sst5", "sst5/seeds", "tweets/words", "sst5+tweets/correlations"]),
-        pytest.param("attcat", ["squad_v1"], ["squad_v1"], marks=pytest.mark.exhaustive),
-        pytest.param(
-            "mask_lrp", ["squad_v2"], ["squad_v2/gpt2", "squad_v2/roberta"], marks=pytest.mark.exhaustive
-        ),
+        slow("gradsam", ["sst2/printed", "sst2/examples"]),
+        slow("attcat", ["sst2/printed", "sst2/factors"]),
+        slow("mask_lrp", ["sst2/printed", "sst2/masks"]),
+        slow("decoded_grad_cam", ["sst2/printed", "sst2/overlap"]),
+        slow("wu_ong", ["sst5/printed"]),
+        exhaustive("gradsam", ["sst2/tokens", "sst2/gold"]),
+        exhaustive("attcat", ["squad_v1/printed", "sst2/coded", "sst2/pictures"]),
+        exhaustive("mask_lrp", ["squad_v2/bert", "sst2/coded", "sst2/ablations", "sst2/pictures"]),
+        exhaustive("decoded_grad_cam", ["sst2/layers", "sst2/pictures"]),
+        exhaustive("wu_ong", ["sst5/coded", "sst5/seeds", "tweets/words", "all/correlations"]),
     ],
+    ids=lambda own: own if isinstance(own, str) else own[0],
 )
-def test_a_script_writes_its_results_and_tables(paper, sets, steps, folder, work, tmp_path):
-    saved = script(paper, sets, folder, work, tmp_path)
-    assert set(steps) <= set(saved)
-    first, page = saved[steps[0]], (tmp_path / f"{paper}.md").read_text()
+def test_a_script_writes_its_results_and_tables(paper, names, folder, work, tmp_path, monkeypatch):
+    monkeypatch.setattr(mask_lrp, "counted_texts", lambda _: Path(__file__).parent / "samples/parses.conllu")
+    monkeypatch.setattr(wu_ong, "DATA_SETS", ("sst5", "tweets"))
+    saved = script(paper, names, folder, work, tmp_path)
+    assert set(names) == set(saved)
+    first, page = saved[names[0]], (tmp_path / f"{paper}.md").read_text()
     assert all(any(own["n"] for own in row.values()) for row in first["results"].values())
-    assert all(f"### {step}\n" in page for step in saved) and str(folder) not in page
-    for step, by_metric in tables.PUBLISHED[paper].items():
-        if step in saved and step != "sst2/layers":  # the tiny model lacks the paper's layers
-            results = saved[step]["results"]
-            for metric, published in by_metric.items():
-                assert all(metric in results.get(method, results.get(f"{method} 1")) for method in published)
+    assert all(f"### {name}\n" in page for name in saved) and str(folder) not in page
+    assert all(f"({picture.name})" in page for picture in tmp_path.glob("*.png"))
+    if names[0] != "sst2/layers":  # the tiny model lacks the paper's layers
+        for metric, published in tables.published_for(paper, names[0]).items():
+            assert all(metric in first["results"][method] for method in published.keys() - {"random mask"})
     if paper == "gradsam":
-        assert script(paper, sets, folder, work, tmp_path) == saved
+        assert script(paper, names, folder, work, tmp_path) == saved
         with pytest.raises(SystemExit, match="another --output"):
-            script(paper, sets, folder, work, tmp_path, "--texts", "4")
+            script(paper, names, folder, work, tmp_path, "--texts", "4")
 
 
 def test_files_become_texts_and_class_numbers(folder):
@@ -120,14 +112,6 @@ def test_files_become_texts_and_class_numbers(folder):
         "texts": LONGER,
         "labels": list(np.arange(16) % 3),
     }
-
-
-def test_no_article_is_both_trained_on_and_evaluated(folder):
-    trained, evaluated = (
-        {context for name in data.SQUAD for context in data.questions(name, folder, training)["pairs"]}
-        for training in (True, False)
-    )
-    assert len(trained) == len(evaluated) == 2 and not trained & evaluated
 
 
 def test_the_scripts_import_nothing_private():

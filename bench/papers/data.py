@@ -1,7 +1,5 @@
 """The papers' data sets, from a folder of files or from the Hub."""
 
-import gzip
-import json
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,9 +18,7 @@ class DataSet:
 
 SENTIMENT = ("negative", "positive")
 DATA_SETS = {
-    "sst2": DataSet(
-        SENTIMENT, ("sst2/train_sentences.tsv", "sst2/dev.tsv"), ("nyu-mll/glue", "sst2", "validation")
-    ),
+    "sst2": DataSet(SENTIMENT, ("sst2/train.tsv.gz", "sst2/dev.tsv"), ("nyu-mll/glue", "sst2", "validation")),
     "sst5": DataSet(
         ("very negative", "negative", "neutral", "positive", "very positive"),
         ("sst5/train.tsv", "sst5/dev.tsv"),
@@ -133,23 +129,9 @@ def classified(name, folder, training):
     return _columns(examples) | {"labels": [order.index(example.label) for example in examples]}
 
 
-def _titles(path):
-    """Each paragraph's article."""
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
-        articles = json.load(file)["data"]
-    return {own["context"]: article["title"] for article in articles for own in article["paragraphs"]}
-
-
-def questions(name, folder, training):
-    """`texts`, `pairs` and `answers`. The files hold no training split, so every other article serves as one."""
+def answerable_questions(name, folder):
+    """`texts`, `pairs` and `answers`. The papers leave out questions that have no answer."""
     file, source = SQUAD[name]
-    if folder:
-        titles = {path: _titles(folder / path) for path, _ in SQUAD.values()}
-        trained_on = set(sorted({title for own in titles.values() for title in own.values()})[::2])
-        examples = jx.read_examples(folder / file, wants_pair=True)
-        examples = [own for own in examples if (titles[file][own.pair] in trained_on) == training]
-    else:
-        examples = list(
-            jx.read_examples(source, split="train" if training else "validation", wants_pair=True)
-        )
+    place = {"source": folder / file} if folder else {"source": source, "split": "validation"}
+    examples = [own for own in jx.read_examples(**place, wants_pair=True) if own.answers]
     return _columns(examples) | {"answers": [example.answers for example in examples]}

@@ -2,7 +2,9 @@
 
 from itertools import combinations
 
-from bench.papers.study import ROBERTA, Study
+import jaxplain as jx
+from bench.papers.experiment import ROBERTA
+from bench.papers.study import run_study
 
 GAMES = {"revealing": "revealing_game", "hiding": "hiding_game"}
 BASELINES = {
@@ -13,6 +15,7 @@ BASELINES = {
         "wrt=word_embedding,objective=loss,normalize=true",
     },
     "ag_news": {
+        "Shapley": "shapley_sampling",
         "Occlusion": "occlusion",
         "Integrated": "integrated_gradients",
         "GradientShap": "gradient_shap",
@@ -22,39 +25,54 @@ BASELINES = {
     },
 }
 BEST_OF_TWELVE = {"sst2": 7, "ag_news": 6}  # the paper's best layers
+TAUS = (1, 5)  # the paper reports no value
+IDF_TEXTS = 50_000
 
 
-def shared_tokens(results):
-    """The tokens that are on two classes' lists."""
-    rows = []
-    for method, own in results.items():
+def own_methods(experiment):
+    layer = round(BEST_OF_TWELVE[experiment.data_set] * experiment.explainer.params.config.layers / 12)
+    methods = {
+        "Grad-CAM": "layer_grad_cam:layer=0",
+        "Grad-CAM, same layer": f"layer_grad_cam:layer={layer}",
+        "Decoded": f"decoded_grad_cam:layer={layer}",
+    }
+    return methods | {f"Decoded, τ = {tau}": f"{methods['Decoded']},tau={tau}" for tau in TAUS}
+
+
+def games(experiment):
+    """Tables 1 and 2."""
+    return experiment.evaluate(own_methods(experiment) | BASELINES[experiment.data_set], GAMES, "Decoded")
+
+
+def layers(experiment):
+    methods = {"Decoded": "decoded_grad_cam:layer=all", "Grad-CAM": "layer_grad_cam:layer=all"}
+    return experiment.evaluate(methods, GAMES, None)
+
+
+def overlap(experiment):
+    """Figures 4 and 9, and the tokens that are on two classes' lists."""
+    methods = own_methods(experiment) | BASELINES[experiment.data_set]
+    metrics = {"overlap": ("token_overlap", {"corpus": experiment.training_columns["texts"][:IDF_TEXTS]})}
+    found, rows = experiment.evaluate(methods, metrics, "Decoded"), []
+    for method, own in found["results"].items():
         pairs = combinations(own["overlap"]["top_tokens"], 2)
         rows.append({"method": method, "shared": list({t: 0 for a, b in pairs for t in a if t in b})})
-    return {"rows": rows}
+    return found | {"rows": rows}
 
 
-def run(study, name):
-    explainer = study.classifier(name)
-    layer = round(BEST_OF_TWELVE[name] * explainer.params.config.layers / 12)
-    own = {"Grad-CAM": "layer_grad_cam:layer=0", "Decoded": f"decoded_grad_cam:layer={layer}"}
-    columns = study.headline_texts(name)
-    study.evaluate(name, explainer, columns, own | BASELINES[name], GAMES, compare_to="Decoded")
-    layers = {"Decoded": "decoded_grad_cam:layer=all", "Grad-CAM": "layer_grad_cam:layer=all"}
-    study.evaluate(f"{name}/layers", explainer, study.texts(name), layers, GAMES)
-    if name == "ag_news":
-        shapley = own | {"Shapley": "shapley_sampling"}
-        study.evaluate(
-            "ag_news/shapley", explainer, study.texts(name, 50), shapley, GAMES, compare_to="Decoded"
-        )
-    overlap = {"overlap": ("token_overlap", {"corpus": study.training_texts(name)["texts"]})}
-    step = study.evaluate(f"{name}/overlap", explainer, columns, own, overlap, compare_to="Decoded")
-    study.step(f"{name}/shared", lambda: shared_tokens(step["results"]))
+def pictures(experiment):
+    """Figures 7 and 8."""
+    results = experiment.explain({"Decoded": own_methods(experiment)["Decoded"]})
+    cloud = jx.plot_word_cloud(results, idf=experiment.training_columns["texts"][:IDF_TEXTS])
+    return experiment.about | experiment.figures(clouds=cloud)
+
+
+KINDS = {"printed": games, "overlap": overlap, "layers": layers, "pictures": pictures}
+EXPERIMENTS = {f"{name}/{kind}": own for kind, own in KINDS.items() for name in BASELINES}
 
 
 def main(arguments=None):
-    study = Study("decoded_grad_cam", __doc__, ["sst2", "ag_news"], arguments, base=ROBERTA)
-    for name in study.sets:
-        run(study, name)
+    run_study("decoded_grad_cam", __doc__, EXPERIMENTS, arguments, base=ROBERTA)
 
 
 if __name__ == "__main__":

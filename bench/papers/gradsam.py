@@ -1,73 +1,85 @@
-"""Grad-SAM (Barkan et al. 2021): keeping and masking the top tokens."""
+"""Grad-SAM (Barkan et al. 2021): keeping and masking the top words."""
 
-from collections import Counter
+from functools import partial
 from math import ceil
 
 import jax
 import numpy as np
-from scipy.stats import binomtest
 
 import jaxplain as jx
-from bench.papers.study import Study, about, in_model_order
+from bench.papers.data import DATA_SETS
+from bench.papers.study import run_study
 
 METHODS = {
-    "Gradient": "fresh_gradient",
     "[CLS] Att": "cls_attention",
     "Att": "gradsam:variant=att",
     "Att-Grad": "gradsam:variant=att_grad",
     "Att-Grad-R": "gradsam:variant=att_grad_r",
     "Att×Att-Grad": "gradsam:variant=att_x_att_grad",
     "Grad-SAM": "gradsam",
+    "Grad-SAM, by rows": "gradsam:axis=query",
+}
+GRADIENT = {"Gradient": "fresh_gradient"}  # of the predicted class's probability, whatever the target
+EXAMPLES = 6
+
+
+def printed_target(experiment):
+    """A binary model has one logit, whatever the text's class. Of two logits, that is their difference."""
+    classes = len(experiment.explainer.params.config.labels)
+    return {1: 0, 2: jx.contrast(1, 0)}.get(classes, "gold")
+
+
+def rationales(experiment, unit="word", target=None):
+    """Tables 1 and 2."""
+    share = 0.3 if experiment.data_set == "imdb" else 0.2
+    metrics = {
+        "keep top k, F1": f"keep_top_k_f1:k={share},unit={unit}",
+        "accuracy drop": f"accuracy_drop:unit={unit}",
+        "intact F1": "keep_top_k_f1:k=1",
+    }
+    target = target or printed_target(experiment)
+    return experiment.evaluate(
+        METHODS, metrics, "Grad-SAM", target=target, scores=experiment.scores(GRADIENT)
+    )
+
+
+def examples(experiment):
+    """Table 3: the prediction when only the top fifth of the words is kept."""
+    explainer, texts = experiment.explainer, experiment.columns["texts"][:EXAMPLES]
+    labels, methods = (
+        experiment.columns["labels"][:EXAMPLES],
+        {own: METHODS[own] for own in ("Grad-SAM", "[CLS] Att")},
+    )
+    results = explainer.explain(texts, methods, labels=labels, target=printed_target(experiment))
+    batch, rows = jx.encode(explainer.tokenizer, texts), [{"gold": own} for own in labels]
+    for method in methods:
+        ids = batch["input_ids"].copy()
+        for number, (row, result) in enumerate(zip(rows, results, strict=True)):
+            order = np.argsort(-result.word_scores[method], stable=True)
+            kept = np.sort(order[: ceil(len(order) / 5)])
+            words = batch["word_ids"][number]
+            ids[number, (words >= 0) & ~np.isin(words, kept)] = explainer.tokenizer.mask_token_id
+            row[f"{method} keeps"] = [result.words[word] for word in kept]
+        logits = jx.logits(explainer.params, batch | {"input_ids": ids})
+        if logits.shape[-1] == 1:
+            logits = np.pad(logits, ((0, 0), (1, 0)))
+        for row, own in zip(rows, np.asarray(jax.nn.softmax(logits)), strict=True):
+            row[f"{method} predicts"] = (
+                f"{DATA_SETS[experiment.data_set].classes[own.argmax()]} ({own.max():.2f})"
+            )
+    return {"rows": rows}
+
+
+EXPERIMENTS = {f"{name}/printed": rationales for name in ("sst2", "ag_news", "imdb", "multirc")} | {
+    "sst2/tokens": partial(rationales, unit="token"),
+    "sst2/gold": partial(rationales, target="gold"),
+    "sst2/examples": examples,
+    "ag_news/examples": examples,
 }
 
 
-def masked_examples(explainer, texts):
-    """The prediction before and after Grad-SAM's top fifth of the tokens is masked."""
-    params, tokenizer, examples = explainer.params, explainer.tokenizer, []
-    batch = jx.encode(tokenizer, texts)
-    masked = batch["input_ids"].copy()
-    for row, scores in enumerate(np.asarray(jx.gradsam(params, batch))):
-        candidates = np.flatnonzero(batch["special_tokens_mask"][row] == 0)
-        top = candidates[np.argsort(-scores[candidates], stable=True)[: ceil(len(candidates) / 5)]]
-        masked[row, top] = tokenizer.mask_token_id
-        examples.append({"masked": tokenizer.convert_ids_to_tokens(batch["input_ids"][row, top].tolist())})
-    for when, ids in (("before", batch["input_ids"]), ("after", masked)):
-        probabilities = np.asarray(jax.nn.softmax(jx.logits(params, batch | {"input_ids": ids})))
-        for example, own in zip(examples, probabilities, strict=True):
-            example[when] = f"{params.config.labels[own.argmax()]} ({own.max():.2f})"
-    return {"rows": examples}
-
-
-def against_chance(explainer, columns):
-    found, majority = about(explainer, columns), max(Counter(columns["labels"]).values())
-    right, size = round(found["accuracy"] * found["texts"]), found["texts"]
-    test = binomtest(right, size, majority / size, alternative="greater")
-    return found | {"rows": [{"majority share": majority / size, "p": test.pvalue}]}
-
-
-def run(study, name):
-    explainer, columns = study.classifier(name), study.headline_texts(name)
-    if name == "multirc":
-        larger = in_model_order(name, explainer, study.texts(name, 2000))
-        if study.step("multirc/chance", lambda: against_chance(explainer, larger))["rows"][0]["p"] > 0.05:
-            return
-    metrics = {
-        "keep top k, F1": f"keep_top_k_f1:k={0.3 if name == 'imdb' else 0.2}",
-        "accuracy drop": "accuracy_drop",
-        "intact F1": "keep_top_k_f1:k=1",
-    }
-    study.evaluate(name, explainer, columns, METHODS, metrics, target="gold", compare_to="Grad-SAM")
-    if name == "sst2":
-        # The paper's binary models have one logit, which it explains whatever the text's class.
-        del metrics["intact F1"]
-        study.evaluate("sst2/positive", explainer, columns, METHODS, metrics, target=1, compare_to="Grad-SAM")
-        study.step("sst2/examples", lambda: masked_examples(explainer, columns["texts"][:6]))
-
-
 def main(arguments=None):
-    study = Study("gradsam", __doc__, ["sst2", "ag_news", "imdb", "multirc"], arguments)
-    for name in study.sets:
-        run(study, name)
+    run_study("gradsam", __doc__, EXPERIMENTS, arguments)
 
 
 if __name__ == "__main__":

@@ -6,46 +6,121 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import jaxplain as jx
-from bench.papers.data import SQUAD
-from bench.papers.study import TEXTATTACK_SST2, Study, right_and_wrong
+from bench.papers.data import SQUAD, answerable_questions
+from bench.papers.experiment import EXAMPLE
+from bench.papers.study import run_study
 
+CHECKPOINTS = {  # as the authors' code names them
+    "sst2": "textattack/bert-base-uncased-SST-2",
+    "imdb": "textattack/bert-base-uncased-imdb",
+    "yelp": "fabriceyhc/bert-base-uncased-yelp_polarity",
+    "mnli": "textattack/bert-base-uncased-MNLI",
+    "qqp": "modeltc/bert-base-uncased-qqp",
+    "squad_v1/bert": "csarron/bert-base-uncased-squad-v1",
+    "squad_v1/gpt2": "anas-awadalla/gpt2-span-head-finetuned-squad",
+    "squad_v1/roberta": "thatdramebaazguy/roberta-base-squad",
+    "squad_v2/bert": "ericRosello/bert-base-uncased-finetuned-squad-frozen-v2",
+    "squad_v2/gpt2": "anas-awadalla/gpt2-span-head-finetuned-squad",
+    "squad_v2/roberta": "21iridescent/roberta-base-finetuned-squad2-lwt",
+}
+# From their run_cls.sh, at commit 0729ff6. Elsewhere the paper's margin of 0.1 sets them.
+THRESHOLDS = {"sst2": {"nsubj": 0.46, "obj": 0.43, "amod": 0.76, "advmod": 0.72}}
+COUNTED_TEXTS = 2000
 BASELINES = {
     "RawAtt": "raw_attention",
     "Rollout": "attention_rollout",
     "LRP": "full_lrp",
     "PartialLRP": "partial_lrp",
-    "GAE": "transformer_attribution",
+    "GAE": "transformer_attribution",  # what their code runs under that name
+    "GAE as cited": "generic_attention",
     "CAM": "attention_cam",
     "GradCAM": "attention_grad_cam",
     "AttCAT": "attcat",
     "ALTI": "alti",
 }
-READING_BASELINES = {
-    "Rollout": "attention_rollout:query=mean",
-    "RawAtt": "raw_attention:query=mean",
-    "AttCAT": "attcat",
-}
+VARIANTS = {"printed": {"variant": "paper", "normalize_rows": False}, "coded": {"variant": "code"}}
 SKIPS = {"qqp": ",skip_class=0,min_probability=0.3", "mnli": ",min_probability=0.34"}
-RATES = np.arange(11) / 10
-TREEBANK = "ud_english_ewt/en_ewt-ud-dev.conllu.gz"
+METRICS = {"AOPC": "aopc", "LOdds": "log_odds"}
+RANDOM_MASKS, RATES = 3, np.arange(1, 11) / 10
 
 
-def with_mask(mask):
-    return "mask_lrp", {"head_mask": mask}
+def with_mask(mask, variant):
+    return "mask_lrp", {"head_mask": mask, **VARIANTS[variant]}
 
 
-def heads_of(study, name, explainer):
-    """Counted on a treebank's gold parses; or, without a data folder, on spaCy's parses of SST-2."""
-    path, folder = (
-        study.given.work / f"{Path(explainer.params.config.name).name}-heads.json",
-        study.given.data,
+def counted_texts(experiment):
+    """The task's own, which spaCy parses: for a reader, its questions."""
+    name = experiment.data_set
+    columns = (
+        answerable_questions(name, experiment.given.data) if name in SQUAD else experiment.training_columns
     )
+    return columns["texts"][:COUNTED_TEXTS]
+
+
+def heads_of(experiment):
+    params, name = experiment.explainer.params, experiment.data_set
+    path = experiment.given.work / f"{Path(params.config.name).name}-{name}-heads.json"
     if not path.exists():
-        corpus = folder / TREEBANK if folder else study.training_texts("sst2")["texts"]
-        jx.find_heads(explainer.params, explainer.tokenizer, corpus).save(path)
-    mask = jx.load_head_mask(path)
-    study.save_figure(f"{name}/heads", jx.plot_heads(mask))
-    return mask
+        settings = {"include_self": False, "thresholds": THRESHOLDS.get(name)}
+        jx.find_heads(params, experiment.explainer.tokenizer, counted_texts(experiment), **settings).save(
+            path
+        )
+    return jx.load_head_mask(path)
+
+
+def both_variants(experiment):
+    mask = heads_of(experiment)
+    return {"Mask-LRP": with_mask(mask, "printed"), "Mask-LRP as coded": with_mask(mask, "coded")}
+
+
+def printed(experiment):
+    """Tables 1 and 4, for the predicted class, as Appendix D has it."""
+    return experiment.evaluate(BASELINES | both_variants(experiment), METRICS, "Mask-LRP")
+
+
+def coded(experiment):
+    options = f"preset=mask_lrp{SKIPS.get(experiment.data_set, '')}"
+    methods = BASELINES | {"Mask-LRP": with_mask(heads_of(experiment), "coded")}
+    return experiment.evaluate(methods, {key: f"{own}:{options}" for key, own in METRICS.items()}, "Mask-LRP")
+
+
+def in_both_variants(experiment, masks):
+    """The AOPC of each mask, tested against the first."""
+    found = {
+        variant: experiment.evaluate(
+            [],
+            {"AOPC": "aopc"},
+            next(iter(masks)),
+            variant,
+            scores=experiment.scores({name: with_mask(own, variant) for name, own in masks.items()}, variant),
+        )["results"]
+        for variant in VARIANTS
+    }
+    results = {name: {f"AOPC, {own}": found[own][name]["AOPC"] for own in VARIANTS} for name in masks}
+    return experiment.about | {
+        "higher_is_better": {f"AOPC, {own}": True for own in VARIANTS},
+        "results": results,
+    }
+
+
+def controls(experiment):
+    """Whether it matters which heads are kept."""
+    mask, seed = heads_of(experiment), experiment.given.seed
+    kept, generator = np.asarray(mask), np.random.default_rng(seed)
+    masks = {"real": mask, "empty": np.zeros_like(kept), "full": np.ones_like(kept)}
+    draws = range(1, RANDOM_MASKS + 1)
+    masks |= {f"random {draw}": mask.random(seed + draw) for draw in draws}
+    masks |= {f"random within blocks {draw}": generator.permuted(kept, axis=1) for draw in draws}
+    return in_both_variants(experiment, masks)
+
+
+def ablations(experiment):
+    """Table 3 and Figure 4."""
+    mask, seed = heads_of(experiment), experiment.given.seed
+    masks = {"real": mask} | {f"{kind} only": mask.only(kind) for kind in ("positional", "syntactic")}
+    for draw in range(1, RANDOM_MASKS + 1):
+        masks |= {f"corrupted at {rate}, draw {draw}": mask.corrupted(rate, seed + draw) for rate in RATES}
+    return in_both_variants(experiment, masks)
 
 
 def plot_offsets(mask):
@@ -61,54 +136,36 @@ def plot_offsets(mask):
     return figure
 
 
-def plot_corruption(results):
-    figure = Figure(figsize=(8, 3), layout="constrained")
-    rows = [results["Mask-LRP"], *(results[f"corrupted at {rate}"] for rate in RATES[1:])]
-    for axes, metric in zip(figure.subplots(1, 2), rows[0], strict=True):
-        axes.plot(RATES, np.array([row[metric]["mean"] for row in rows], float), marker="o")
-        axes.fill_between(RATES, *np.array([row[metric]["ci95"] for row in rows], float).T, alpha=0.2)
-        axes.set(xlabel="share of masked heads let back in", ylabel=metric)
-    return figure
+def pictures(experiment):
+    """Figures 1 and 5, and one of the kind of 6 to 13."""
+    mask = heads_of(experiment)
+    methods = {"Mask-LRP": with_mask(mask, "printed"), "GAE": BASELINES["GAE"]}
+    (example,) = experiment.explainer.explain(EXAMPLE, methods)
+    kept = np.asarray(mask).sum(1)
+    counts = {"heads kept": int(kept.sum()), "blocks without any": int((kept == 0).sum())}
+    difference = jx.plot_difference(example, *methods)
+    figures = experiment.figures(heads=jx.plot_heads(mask), offsets=plot_offsets(mask), difference=difference)
+    return {"rows": [counts]} | figures
 
 
-def classification(study, name):
-    explainer, seed = study.classifier(name), study.given.seed
-    mask = heads_of(study, name, explainer)
-    options = f"preset=mask_lrp{SKIPS.get(name, '')}"
-    metrics = {"AOPC": f"aopc:{options}", "LOdds": f"log_odds:{options}"}
-    ours = {"Mask-LRP": with_mask(mask)}
-    randoms = {f"random mask {draw}": with_mask(mask.random(seed + draw)) for draw in range(1, 6)}
-    columns = study.headline_texts(name)
-    study.evaluate(name, explainer, columns, BASELINES | randoms | ours, metrics, compare_to="Mask-LRP")
-    if name == "imdb":  # where our model is weak, and the preset skips none of its mistakes
-        leaders = {label: BASELINES[label] for label in ("GAE", "CAM", "AttCAT")} | ours
-        for part, texts in right_and_wrong(name, explainer, columns).items():
-            study.evaluate(f"{name}/{part}", explainer, texts, leaders, metrics, compare_to="Mask-LRP")
-    if name == "sst2":
-        ablated = {f"{kind} only": with_mask(mask.only(kind)) for kind in ("positional", "syntactic")}
-        ablated |= {f"corrupted at {rate}": with_mask(mask.corrupted(rate, seed)) for rate in RATES[1:]}
-        step = study.evaluate(
-            "sst2/ablations", explainer, study.texts(name), ours | ablated, metrics, compare_to="Mask-LRP"
-        )
-        study.save_figure("sst2/corruption", plot_corruption(step["results"]))
-        study.save_figure("offsets", plot_offsets(mask))
+def answering(experiment):
+    """Table 2. Each method that reads a row of attention reads those of the answer's start and end."""
+    methods = {name: BASELINES[name] for name in ("Rollout", "RawAtt", "AttCAT", "GAE")}
+    methods |= {"RawAtt, all rows": "raw_attention:query=mean"} | both_variants(experiment)
+    return experiment.evaluate(methods, {"Precision@20": "precision_at_k"}, "Mask-LRP")
 
 
-def answering(study, name):
-    for kind in ("distilbert", "gpt2", "roberta"):
-        explainer = study.reader(kind)
-        methods = READING_BASELINES | {"Mask-LRP": with_mask(heads_of(study, kind, explainer))}
-        metrics = {"Precision@20": "precision_at_k"}
-        study.evaluate(
-            f"{name}/{kind}", explainer, study.texts(name), methods, metrics, compare_to="Mask-LRP"
-        )
+CLASSIFIED = [name for name in CHECKPOINTS if "/" not in name]
+EXPERIMENTS = {f"{name}/printed": printed for name in CLASSIFIED}
+EXPERIMENTS |= {name: answering for name in CHECKPOINTS if "/" in name}
+EXPERIMENTS |= {f"{name}/coded": coded for name in CLASSIFIED}
+EXPERIMENTS |= {f"{name}/masks": controls for name in CLASSIFIED}
+EXPERIMENTS |= {f"{name}/ablations": ablations for name in ("sst2", "qqp")}
+EXPERIMENTS |= {f"{name}/pictures": pictures for name in CLASSIFIED}
 
 
 def main(arguments=None):
-    sets = ["sst2", "imdb", "yelp", "mnli", "qqp", *SQUAD]
-    study = Study("mask_lrp", __doc__, sets, arguments, checkpoints={"sst2": TEXTATTACK_SST2})
-    for name in study.sets:
-        (answering if name in SQUAD else classification)(study, name)
+    run_study("mask_lrp", __doc__, EXPERIMENTS, arguments, checkpoints=CHECKPOINTS)
 
 
 if __name__ == "__main__":

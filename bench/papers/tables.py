@@ -31,22 +31,23 @@ def _plain(value):
     return f"{value:.3f}" if isinstance(value, float) else value
 
 
-def _results_table(step, published):
+def results_table(step, published):
     results, better = step["results"], step.get("higher_is_better", {})
-    metrics = list(next(iter(results.values())))
     columns, intact = {"Method": list(results)}, ""
-    for metric in metrics:
+    for metric in next(iter(results.values())):
         if metric.startswith("intact"):  # the same for every method
             theirs = "".join(f"; published, {own}" for own in published.get(metric, {}).values())
             intact = f"\n\nThe {metric} is {cell(results['random'][metric])}{theirs}."
             continue
         columns[metric] = [cell(row[metric], better.get(metric)) for row in results.values()]
         if theirs := published.get(metric):
-            # The paper gives one mean for all of its random masks.
-            columns[f"{metric}, published"] = [
-                theirs.get(name, theirs.get(name[:-2], "")) for name in results
-            ]
+            columns[f"{metric}, published"] = [theirs.get(name, "") for name in results]
     return table(columns, zip(*columns.values(), strict=True)) + intact
+
+
+def published_for(paper, name):
+    """An experiment's own figures, or else those of its data set, which metrics of the same name stand beside."""
+    return PUBLISHED[paper].get(name) or PUBLISHED[paper].get(name.partition("/")[0], {})
 
 
 def facts(step):
@@ -54,18 +55,21 @@ def facts(step):
     counted = {own["n"] for row in judged.values() for own in row.values()} - {step["texts"]}
     sizes = f"{step['texts']:,} texts" + (f" (n ≥ {min(counted)})" if counted else "")
     model = re.sub(
-        r"-\w+-(\d+)-(files|hub)-\w+-seed\d+$", r" trained on \1 texts", step["model"].rpartition("/")[2]
+        r"-\w+-(\d+)x(\d+)-(files|hub)-\w+-seed\d+$",
+        lambda found: f" after {found[2]} × {int(found[1]):,} training texts",
+        step["model"].rpartition("/")[2],
     )
-    return f"{model}, accuracy {step['accuracy']:.1%}, {sizes}"
+    return f"{model}, accuracy {step['accuracy']:.1%} on {sizes}"
 
 
 def step_text(paper, name, step):
+    parts = [f"`{step['command']}`" + (f": {facts(step)}." if "model" in step else "")]
     if "results" in step:
-        body = _results_table(step, PUBLISHED[paper].get(name, {}))
-    else:
-        body = table(step["rows"][0], [map(_plain, row.values()) for row in step["rows"]])
-    about = f": {facts(step)}." if "model" in step else ""
-    return f"`{step['command']}`{about}\n\n{body}"
+        parts.append(results_table(step, published_for(paper, name)))
+    if "rows" in step:
+        parts.append(table(step["rows"][0], [map(_plain, row.values()) for row in step["rows"]]))
+    parts += [f"![{Path(file).stem}]({file})" for file in step.get("figures", ())]
+    return "\n\n".join(parts)
 
 
 def write_tables(paper, folder):

@@ -1,75 +1,84 @@
 """Wu and Ong (2021): deletion curves, top and bottom words, and agreement across seeds and data sets."""
 
-from functools import partial
+from dataclasses import replace
 
 from scipy.stats import pearsonr
 
 import jaxplain as jx
-from bench.papers.study import Study, about, in_model_order
+from bench.papers.study import run_study
 
-METHODS = {
+PRINTED = {
+    "GS": "gradient_sensitivity:objective=probability",
+    "GI": "gradient_x_input:objective=probability,reduce=l2",
+    "LRP": "wu_ong_lrp:variant=paper",
+    "LAT": "attention_tracing",
+}
+CODED = PRINTED | {
     "GS": "gradient_sensitivity:reduce=squared_l2",
     "GI": "gradient_x_input:reduce=squared_l2",
     "LRP": "wu_ong_lrp",
-    "LAT": "attention_tracing",
 }
-DELETION = {"accuracy under deletion": "deletion_curve:include_special=true,last_class=true"}
-LONGEST = 128
-VOCABULARY_TEXTS = 1000  # fewer would leave few words that are seen five times
+DATA_SETS = ("sst5", "tweets", "imdb", "yelp5")
+LONGEST, VOCABULARY_TEXTS = 128, 2000
 
 
-def vocabularies(study, name, explainer):
+def printed(experiment):
+    """Figure 1. The claim is that the others beat LAT, which traces attention."""
+    methods = PRINTED | {"LRP as coded": CODED["LRP"], "LAT, heads mixed": "attention_tracing:mix_heads=true"}
+    metrics = {"accuracy under deletion": "deletion_curve:unit=word,removal=delete"}
+    return experiment.evaluate(methods, metrics, "LAT")
+
+
+def coded(experiment):
+    metrics = {"accuracy under deletion": "deletion_curve:include_special=true,last_class=true"}
+    return experiment.evaluate(CODED, metrics, "LAT")
+
+
+def vocabularies(experiment):
     """{method: {token: mean score}}, for the last class, as the authors' code has it."""
-    model = explainer.params.config
-    texts = study.texts(name, VOCABULARY_TEXTS)["texts"]
-    saved = study.given.work / "runs" / f"words-{model.name.rpartition('/')[2]}-{name}-{len(texts)}"
-    results = explainer.explain(texts, METHODS, target=len(model.labels) - 1, checkpoint=saved, resume=True)
-    return {method: results.vocabulary_scores(method, punctuation=False) for method in METHODS}
+    last = len(experiment.explainer.params.config.labels) - 1
+    results = experiment.explain(CODED, count=VOCABULARY_TEXTS, target=last)
+    return {method: results.vocabulary_scores(method, punctuation=False) for method in CODED}
 
 
-def ends(words):
+def ends(experiment):
+    """Tables 2 and 4 to 6."""
+    ranked = {method: list(own) for method, own in vocabularies(experiment).items()}
     return {
-        "rows": [
-            {"method": method, "top": list(own)[:10], "bottom": list(own)[-10:]}
-            for method, own in words.items()
-        ]
+        "rows": [{"method": method, "top": own[:10], "bottom": own[-10:]} for method, own in ranked.items()]
     }
 
 
-def seed_agreement(study, name, words):
-    other = study.classifier(name, LONGEST, rerun=1)
-    results = {}
-    for method, second in vocabularies(study, name, other).items():
+def seed_agreement(experiment):
+    """Table 1."""
+    words, results = vocabularies(experiment), {}
+    for method, second in vocabularies(replace(experiment, rerun=1)).items():
         common = [(score, second[token]) for token, score in words[method].items() if token in second]
         interval = pearsonr(*zip(*common, strict=True)).confidence_interval()
         mean = jx.seed_robustness(words[method], second)
         results[method] = {"Pearson r": {"mean": mean, "ci95": list(interval), "n": len(common)}}
-    return about(other, in_model_order(name, other, study.texts(name))) | {"results": results}
+    return experiment.about | {"results": results}
 
 
-def across_data_sets(study, words):
-    rows = []
-    for method in METHODS:
+def across_data_sets(experiment):
+    """Figure 3."""
+    words, rows = {name: vocabularies(experiment.on(name)) for name in DATA_SETS}, []
+    for method in CODED:
         lists = {name: own[method] for name, own in words.items()}
-        matrix = jx.cross_dataset_correlation(lists)
-        study.save_figure(f"correlations/{method}", jx.plot_correlations(matrix))
         shared = len(set.intersection(*map(set, lists.values())))
+        matrix = jx.cross_dataset_correlation(lists)
         rows += [{"method": method, "data set": name, "words": shared, **row} for name, row in matrix.items()]
     return {"rows": rows}
 
 
+KINDS = {"printed": printed, "coded": coded, "words": ends, "seeds": seed_agreement}
+EXPERIMENTS = {f"{name}/{kind}": own for kind, own in KINDS.items() for name in DATA_SETS}
+# SST-2 is not in the paper. It is here because the other papers' model serves.
+EXPERIMENTS |= {"all/correlations": across_data_sets, "sst2/printed": printed, "sst2/coded": coded}
+
+
 def main(arguments=None):
-    study, words = Study("wu_ong", __doc__, ["sst5", "tweets", "imdb", "yelp", "yelp5"], arguments), {}
-    # The paper has five-star Yelp, which is only on the Hub.
-    unwanted = None if study.given.sets else "yelp5" if study.given.data else "yelp"
-    for name in (name for name in study.sets if name != unwanted):
-        explainer = study.classifier(name, LONGEST)
-        study.evaluate(name, explainer, study.texts(name), METHODS, DELETION, compare_to="random")
-        words[name] = vocabularies(study, name, explainer)
-        study.step(f"{name}/words", partial(ends, words[name]))
-        study.step(f"{name}/seeds", partial(seed_agreement, study, name, words[name]))
-    if len(words) > 1:
-        study.step(f"{'+'.join(words)}/correlations", partial(across_data_sets, study, words))
+    run_study("wu_ong", __doc__, EXPERIMENTS, arguments, longest=LONGEST)
 
 
 if __name__ == "__main__":

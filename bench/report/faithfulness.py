@@ -2,7 +2,7 @@
 
 from bench.common import RESULTS, recorded, table, with_interval
 from bench.faithfulness import GREEDY, MAIN, OTHERS
-from docs.plots import against_cost
+from bench.report.plots import against_cost
 
 
 def _study(name):
@@ -33,10 +33,6 @@ def choosing():
     return table(("Method", "AOPC", "Cost"), _rows("choosing"))
 
 
-def variants():
-    return table(("Method", "AOPC", "Cost"), _rows("variants"))
-
-
 def modernbert():
     return table(("Method", "AOPC", "Cost"), _rows("modernbert"))
 
@@ -63,7 +59,7 @@ def other_tests():
     return table(("Method", *(f"`{key}`" for key in OTHERS)), rows)
 
 
-TABLES = (choosing, modernbert, variants, against_search, other_tests)
+TABLES = (choosing, modernbert, against_search, other_tests)
 
 
 def plot():

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from bench.common import RESULTS, recorded, table, with_interval
 from bench.generation import DEFAULT
-from docs.plots import against_cost
+from bench.report.plots import against_cost
 
 
 def _study(name):

@@ -19,7 +19,7 @@ def _only(job):
 _CURRENT = "Zen 3"
 _PEERS = {
     "pytorch_tuned": "tuned PyTorch",
-    "pytorch_loop": "the loop",
+    "pytorch_loop": "the one-by-one loop",
     "pytorch_script": "a PyTorch script",
     "captum": "batched Captum",
 }
@@ -83,7 +83,7 @@ def other_processors():
     ]
     return (
         f"On other processors, Grad-SAM's speed over tuned PyTorch was {', '.join(ratios)}.\n"
-        "Zen 5's peer did not try `torch.compile`."
+        "On Zen 5, PyTorch did not try `torch.compile`."
     )
 
 

@@ -1,25 +1,25 @@
-"""Fill the docs' generated tables from the registries and from `bench/results/`: `python -m docs.update`."""
+"""Fill the docs' generated tables from the registries and from `bench/results/`: `python -m bench.report.update`."""
 
 import re
 from pathlib import Path
 
 from bench.common import RESULTS, recorded, table
-from docs import faithfulness, generation, papers, speed, tasks
+from bench.report import faithfulness, generation, papers, speed, support, tasks
 from jaxplain.metrics.registered import RegisteredMetric
 from jaxplain.metrics.registry import all_metrics
 from jaxplain.scoring.registry import all_methods
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def methods():
     yes = {True: "yes", False: "no"}
     rows = [
-        (f"`{name}`", own.summary, own.source, yes[own.signed], yes[own.class_specific], own.cost)
+        (f"`{name}`", own.source, yes[own.signed], yes[own.class_specific], own.cost)
         for name, own in all_methods().items()
         if own.source != "registered"
     ]
-    return table(("Method", "Scores", "Source", "Signed", "By class", "Cost"), sorted(rows))
+    return table(("Method", "Paper", "Signed", "By class", "Cost"), sorted(rows))
 
 
 def metrics():
@@ -58,6 +58,7 @@ TABLES = {
         *faithfulness.TABLES,
         *generation.TABLES,
         *tasks.TABLES,
+        *support.TABLES,
         *papers.TABLES,
     )
 }
