@@ -255,6 +255,8 @@ class Explainer:
 
         kind, contrasted, signed = corpus.target_kind, corpus.contrasted, signed_methods(bound)
         objectives = objectives_of(bound, pipeline.task, bool(corpus.function))
+        is_one_logit = pipeline.task.gold == "labels" and len(pipeline.config.labels) == 1
+        boundary = 0 if pipeline.config.reports_logit else 0.5
 
         def explanations() -> Iterator[Explanation]:
             warned: set[str] = set()
@@ -267,6 +269,8 @@ class Explainer:
                         warn(f"{caution} (First at row {record.row}.)")
                 record.target_kind, record.contrast = kind, contrasted
                 record.objectives, record.signed = objectives, signed
+                if is_one_logit and record.probability is not None:
+                    record.predicted_class = str(int(record.probability > boundary))
                 record.__class__ = Explanation  # a copy would make all its lists
                 yield cast(Explanation, record)
 

@@ -108,10 +108,13 @@ class ExplanationRecord(Deferring):
     # Of a similarity, for the methods that make one: the text's words by those of its pair.
     interactions: dict[str, Float[np.ndarray, "words pair_words"]] = field(default_factory=dict)
 
-    target_kind: str | None = None  # "predicted", "gold", "chosen", "all", "contrast" or "function"
+    target_kind: str | None = None  # "predicted", "gold", "chosen", "all", "only", "contrast" or "function"
     contrast: list[str] = field(default_factory=list)  # the two classes or words that it holds apart
     objectives: dict[str, str] = field(default_factory=dict)  # by method: "logit", "probability", ...
     signed: dict[str, bool] = field(default_factory=dict)  # by method: whether it tells for from against
+    predicted_class: str | None = (
+        None  # "0" or "1", of a classifier whose one logit gives the `label` its name
+    )
     gold_answers: list[str] = field(default_factory=list)  # "" where a question has none
     unexplained: list[Span] = field(default_factory=list)  # stretches of tokens outside the explained window
 

@@ -21,7 +21,7 @@ from jaxplain.cli.showing import check_booktabs, show_explanations
 from jaxplain.devices.programs import keeping_programs
 from jaxplain.errors import JaxplainError, warn
 from jaxplain.explainer import Explainer
-from jaxplain.jobs.journal import end_run, saved_format
+from jaxplain.jobs.journal import end_run, first_format
 from jaxplain.metrics.registry import read_metrics
 from jaxplain.models.config import Config
 from jaxplain.places import as_place
@@ -206,7 +206,7 @@ def _methods_for_a_view(config: Config) -> list[str]:
 def _resumes_first_format(explainer: Explainer, arguments: dict[str, Any]) -> bool:
     """Such a run had one default method and no gold answers, and goes on only as it began."""
     folder = arguments["checkpoint"] if arguments["resume"] else None
-    return any(explainer._hosts.gather(folder is not None and saved_format(folder) == 1))
+    return any(explainer._hosts.gather(folder is not None and first_format(folder) == 1))
 
 
 def evaluate_methods(given: Evaluate) -> None:

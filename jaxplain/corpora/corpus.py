@@ -159,6 +159,8 @@ class Corpus:
             return "function"
         if self._explains_gold or self.explains_all:
             return "gold" if self._explains_gold else ALL
+        if len(self._labels) == 1 and self._task.config.labels == self._labels:
+            return "only"
         return "predicted" if self._given_target is None else "chosen"
 
     @property

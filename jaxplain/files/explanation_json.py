@@ -89,7 +89,13 @@ def _check_strings(record: ExplanationRecord) -> None:
     given = [
         own for own in (*optional, record.response, *(own.label for own in record.outputs)) if own is not None
     ]
-    given += [record.target_kind or "", *record.contrast, *record.objectives.values(), *record.gold_answers]
+    given += [
+        record.target_kind or "",
+        record.predicted_class or "",
+        *record.contrast,
+        *record.objectives.values(),
+        *record.gold_answers,
+    ]
     given += [*record.sources, *(own.text for own in record.outputs)]
     given += [value for message in record.messages for value in message.values()]
     for value in (record.model, record.text, *given, *record.tokens, *record.words, *record.notes):

@@ -70,6 +70,7 @@ def _schema(arrow: ModuleType) -> Any:
         "contrast": many(text),
         "objectives": many(arrow.struct({"method": text, "value": text})),
         "signed": many(arrow.struct({"method": text, "value": arrow.bool_()})),
+        "predicted_class": text,
         "gold_answers": many(text),
         "unexplained": many(many(whole)),
     }

@@ -12,6 +12,7 @@ _TARGETS = {
     "predicted": "each text's prediction",
     "gold": "each text's gold class",
     "last": "the last class",
+    "only": "the model's only output",
     "chosen": "the chosen target",
 }
 

@@ -23,6 +23,12 @@ def saved_format(folder: Path) -> int | None:
     return version
 
 
+def first_format(folder: Path) -> int | None:
+    """That in which the run in `folder` began, even if it has since been migrated."""
+    version = saved_format(folder)
+    return version and _manifest(folder).get("began_as", version)
+
+
 def check_same_run(folder: Path, identity: Mapping[str, str], resume: bool) -> bool:
     """Whether `folder` holds an earlier start of this run. With `resume`, another run's is refused."""
     if not (resume and saved_format(folder)):
@@ -40,10 +46,10 @@ def check_still_ours(folder: Path, identity: Mapping[str, str]) -> None:
         raise JaxplainError(f"Another run has taken over {folder}. Give each run an output of its own.")
 
 
-def start_run(folder: Path, identity: Mapping[str, str]) -> None:
+def start_run(folder: Path, identity: Mapping[str, str], **more: Any) -> None:
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    _write(folder / _MANIFEST, {"format": FORMAT, "identity": identity})
+    _write(folder / _MANIFEST, {"format": FORMAT, "identity": identity, **more})
 
 
 def end_run(folder: Path) -> None:
@@ -99,7 +105,7 @@ class Journal:
         for path in list(self._folder.glob("chunk-*.json")):
             if isinstance(results := _read(path), list):
                 _write(path, {"run": self._run, "results": results})
-        start_run(self._folder, self._identity)
+        start_run(self._folder, self._identity, began_as=1)
 
     def _path(self, first_row: int) -> Path:
         return self._folder / f"chunk-{first_row:012d}.json"

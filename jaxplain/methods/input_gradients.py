@@ -58,7 +58,11 @@ def _baseline(run: Run, baseline: Baseline, wrt: Input) -> Float[Array, "T D"]:
     return run.input(wrt, run.words_with(run.config.special_id(baseline), run.row.candidates))
 
 
-@one_pass(source="Li et al. 2016; Wu and Ong 2021 (GS)", signed=False)
+@one_pass(
+    source="Li et al. 2016; Wu and Ong 2021 (GS)",
+    signed=False,
+    signed_with=lambda options: options["reduce"] == "sum",
+)
 def gradient_sensitivity(
     run: Run, *, reduce: Reduce = "l2", wrt: Input = "embedding_output", objective: Objective = "logit"
 ) -> Scores:

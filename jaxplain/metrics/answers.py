@@ -43,6 +43,10 @@ class _PrecisionAtK(BoundMetric):
     def explained_as(self) -> ExplainedAs:
         return ExplainedAs(hidden_keys=PRESETS[self.preset].explained_as.hidden_keys)
 
+    @property
+    def averages_texts(self) -> bool:
+        return self.normalize == "none"
+
     def prepare(self, item: Item, text: Encoded) -> tuple[Tokens, Any]:
         """The reference is the first answer's first and last token; -1 for none, and 0 for one that was cut off."""
         if not item.answers:

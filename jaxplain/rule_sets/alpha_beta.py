@@ -89,6 +89,8 @@ class AlphaBetaRules(GradientRules):
             mixing = self._shared(incoming.context[:, place], attention[:, None] * heads.values.mT).mT / 2
             to_scores = self._through_softmax(mixing.sum(-1), attention, scores)
             matching = self._shared(to_scores, one.queries * heads.keys) / 2
+            # A lone key's attention is constant, so its value takes both halves.
+            mixing *= 1 + (one.mask.visible.sum() == 1)
             to_keys, to_values = totals
             return (to_keys + matching, to_values + mixing), matching.sum(1)
 

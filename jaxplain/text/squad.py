@@ -25,4 +25,4 @@ def squad_spans(answers: Any, context: str) -> tuple[Span, ...]:
             raise JaxplainError(
                 f"the answer {str(text)[:40]!r} is not at character {start} of the context. Mend its 'answer_start'."
             )
-    return spans
+    return tuple((start, end) for start, end in spans if start < end)

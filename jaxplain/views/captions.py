@@ -69,7 +69,14 @@ def top_pairs(record: ExplanationRecord, method: str, count: int = 5) -> str:
 
 def predicted_class(record: ExplanationRecord) -> str | None:
     """Named as gold labels are. With one logit they are 0 and 1, while the label is always that logit's name."""
-    if record.gold in ("0", "1") and record.probability is not None and not (record.label or "0").isdecimal():
+    if record.target_kind is not None:
+        return record.predicted_class or record.label
+    # Early results do not say whether their model had one logit.
+    if (
+        record.gold in ("0", "1")
+        and record.probability is not None
+        and not (record.label or "0").lstrip("-").isdecimal()
+    ):
         return str(int(record.probability > 0.5))
     return record.label
 
@@ -121,7 +128,7 @@ def _target(record: ExplanationRecord) -> str | None:
         return "a function of the logits"
     if record.outputs and kind != "contrast":
         return "each label" if kind == "all" else f"each {kind} output"
-    return f"{target_name(record)} ({kind})"
+    return f"{target_name(record)} ({'the only output' if kind == 'only' else kind})"
 
 
 def details(record: ExplanationRecord) -> list[str]:

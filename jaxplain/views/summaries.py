@@ -10,7 +10,7 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from jaxplain.errors import JaxplainError, check_choice, check_count, warn
-from jaxplain.records import ExplanationRecord
+from jaxplain.records import ExplanationRecord, Output
 from jaxplain.views import captions, heat
 
 # Zeros added to each mean. A plain mean would favour words seen once, and a plain sum words like "the".
@@ -44,15 +44,21 @@ def bare(word: str) -> str:
 
 
 def group_of(record: ExplanationRecord) -> str:
-    group = "all texts" if record.label is None else record.label
-    if record.contrast or record.target_kind == "function" or record.target_label not in (None, record.label):
+    predicted = record.predicted_class or record.label
+    group = "all texts" if predicted is None else predicted
+    if record.target_kind in ("contrast", "function") or record.target_label not in (None, predicted):
         group += f", explaining {captions.target_name(record)}"  # these scores speak for something else
     return group
 
 
 def strengths(record: ExplanationRecord, method: str) -> list[float]:
-    """Each word's score over the text's largest, so that every text counts alike."""
-    scores = heat.over_layers(record.word_scores[method])
+    """How far each word speaks for the target, over the text's largest score, so that every text counts alike."""
+    holder: ExplanationRecord | Output = record
+    if record.target_kind == "all":  # summed over all labels, scores would cancel
+        holder = next((own for own in record.outputs if own.label == record.label), record)
+    scores = heat.over_layers(holder.word_scores[method])
+    if record.objectives.get(method) == "loss" and captions.is_signed(record, method):
+        scores = -scores
     return (scores / heat.largest(scores)).tolist()
 
 

@@ -9,7 +9,7 @@ import jaxplain as jx
 from jaxplain.metrics.registry import read_metrics
 from jaxplain.tasks.labels import map_labels
 from jaxplain.training.finetuning import _classes_in
-from jaxplain.views.heat import is_wrong
+from jaxplain.views.captions import is_wrong
 from tests.families import explainer, model, sentences, tokenizer
 
 

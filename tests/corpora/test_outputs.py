@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from jaxplain.jobs.journal import Journal
+from jaxplain.jobs.journal import Journal, first_format
 from jaxplain.training.checkpoints import Checkpoints
 from tests.families import checkpoint, explainer, model, sentences, tokenizer
 
@@ -70,6 +70,7 @@ def test_both_formats_resume_again_and_again(sample, identity, tmp_path):
     folder = shutil.copytree(SAMPLES / sample, tmp_path / "run")
     expected = json.loads((SAMPLES / "unfinished" / "chunk-000000000000.json").read_text())
     assert all(Journal(folder, identity, resume=True).saved(0) == expected for _ in range(2))
+    assert first_format(folder) == {"unfinished": 1, "unfinished_2": 2}[sample]
 
 
 def test_a_replaced_file_keeps_its_mode(tmp_path):

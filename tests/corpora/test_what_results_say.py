@@ -77,6 +77,25 @@ def test_an_answer_is_wrong_unless_it_matches_as_in_squad(gold, wrong):
     assert len(jx.Explanations([replace(answered(), gold_answers=gold)]).wrong()) == wrong
 
 
+def test_one_logit_predicts_by_its_sign_and_other_models_by_their_label():
+    (result,) = explainer("bert", "one_logit").explain("a film", "random", labels=[1])
+    expected = int(jx.logits(model("bert", "one_logit"), jx.encode(tokenizer(), "a film"))[0, 0] > 0)
+    assert (result.target_kind, result.predicted_class) == ("only", str(expected))
+    assert captions.is_wrong(result) == (expected == 0)
+    for kind in (None, "predicted"):
+        assert captions.is_wrong(explained("a", {}, label="-1", gold="1", probability=0.9, target_kind=kind))
+
+
+def test_the_word_table_reads_the_predicted_label_of_all_and_turns_a_loss_round():
+    def output(label, scores):
+        return jx.Output(text=label, label=label, word_scores={"m": np.array(scores)})
+
+    outputs = [output("negative", [-1, 1]), output("positive", [1, -1])]
+    of_all = explained("good bad", {"m": [0, 0]}, outputs=outputs, target_kind="all")
+    of_loss = explained("good bad", {"m": [-1, 1]}, objectives={"m": "loss"})
+    assert jx.Explanations([of_all, of_loss]).top_words() == [("positive", "good", 2, 0.5)]
+
+
 def test_the_word_table_counts_texts_and_prefers_a_signed_method():
     scores = {"flat": [1, 1, 1], "m": [2, 4, -1]}
     results = jx.Explanations([explained("Good, good plot", scores), explained("so good plot", scores)])
