@@ -75,10 +75,10 @@ def script(paper, names, folder, work, output, *more):
     ("paper", "names"),
     [
         slow("gradsam", ["sst2/printed", "sst2/examples"]),
-        slow("attcat", ["sst2/printed", "sst2/factors"]),
+        exhaustive("attcat", ["sst2/printed", "sst2/factors"]),
         slow("mask_lrp", ["sst2/printed", "sst2/masks"]),
-        slow("decoded_grad_cam", ["sst2/printed", "sst2/overlap"]),
-        slow("wu_ong", ["sst5/printed"]),
+        exhaustive("decoded_grad_cam", ["sst2/printed", "sst2/overlap"]),
+        exhaustive("wu_ong", ["sst5/printed"]),
         exhaustive("gradsam", ["sst2/tokens", "sst2/gold"]),
         exhaustive("attcat", ["squad_v1/printed", "sst2/coded", "sst2/pictures"]),
         exhaustive("mask_lrp", ["squad_v2/bert", "sst2/coded", "sst2/ablations", "sst2/pictures"]),

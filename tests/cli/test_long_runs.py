@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 import jaxplain as jx
 from tests.cli.running import finish, start, wait_until_paused, write_corpus
 from tests.families import checkpoint, explainer, sentences
-from tests.support import error
+from tests.support import error, exhaustive
 
 pytestmark = pytest.mark.slow
 METRICS = ["aopc", "hiding_game"]
@@ -86,7 +86,7 @@ def test_each_host_writes_its_own_rows(tmp_path):
             assert ours.row == own.row and error(ours.scores["gradsam"], own.scores["gradsam"]) < 1e-4
 
 
-@pytest.mark.parametrize("name", ["explain", "evaluate"])
+@pytest.mark.parametrize("name", ["explain", exhaustive("evaluate")])
 def test_killed_and_resumed_on_one_device(name, tmp_path):
     arguments, output = command(name, tmp_path)
     output.write_text("an earlier result")
@@ -104,7 +104,7 @@ def test_killed_and_resumed_on_one_device(name, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.tsv", output.name]
 
 
-@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("victim", [0, exhaustive(1)])
 def test_when_a_host_dies_the_other_stops_with_a_message(victim, tmp_path):
     arguments, output = command("explain", tmp_path)
     write_corpus(tmp_path / "in.tsv", 20_000)

@@ -29,7 +29,7 @@ METRICS = [
 ]
 
 
-@pytest.mark.parametrize("family", [slow("bert"), slow("gpt2"), exhaustive("roberta")])
+@pytest.mark.parametrize("family", [slow("bert"), exhaustive("gpt2"), exhaustive("roberta")])
 def test_the_same_numbers_as_the_pure_functions(family):
     params, batch = model(family), jx.encode(tokenizer(family), TEXTS, PAIRS)
     labels = np.where(LABELS, np.asarray(jx.logits(params, batch)).argmax(-1), LABELS)

@@ -40,11 +40,10 @@ def options(name, family="bert", dtype="float32"):
 
 
 def cases():
-    """(family, task, methods). Up to `slow`, every method runs, and each kind of pass meets every family and task."""
+    """(family, task, methods). Up to `slow`, every method runs, and each kind of pass meets an encoder and a decoder."""
     rest = [name for name in METHODS if name not in KINDS]
     groups = {"kinds": KINDS, "first": rest[: len(rest) // 2], "second": rest[len(rest) // 2 :]}
-    covering = {"bert": "classifier", "gpt2": "qa", "roberta": "regression"}
-    covering |= {"distilbert": "one_logit", "xlm-roberta": "multi_label"}
+    covering = {"bert": "classifier", "gpt2": "qa"}
     for family, task, (label, names) in product(FIRST_FAMILIES, TASKS, groups.items()):
-        tier = slow if covering[family] == task and (label == "kinds" or family == "bert") else exhaustive
+        tier = slow if covering.get(family) == task and (label == "kinds" or family == "bert") else exhaustive
         yield tier(family, task, names, id=f"{family}-{task}-{label}")

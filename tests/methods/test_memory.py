@@ -92,7 +92,7 @@ def test_saving_memory_saves_it():
     assert planned(jx.gradsam, saving, batch) < 0.6 * planned(jx.gradsam, plain, batch)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_saving_memory_keeps_the_compiler_from_starting_all_blocks_at_once(monkeypatch):
     params = deep_model().configured(save_memory=True)
     texts = [dict.fromkeys(("input_ids", "sequence_ids", "special_tokens_mask"), np.ones(SHORT, int))]

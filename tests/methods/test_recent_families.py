@@ -19,7 +19,7 @@ UNDEFINED = {("alti", "gemma3_text"): "branch_norms", **{("decompx", family): ""
 
 def cases():
     for family in RECENT_FAMILIES:
-        yield (slow if family in DISTINCT else exhaustive)(family, BY_RULES, id=f"{family}-rules")
+        yield (slow if family == "gemma3_text" else exhaustive)(family, BY_RULES, id=f"{family}-rules")
         others = [name for name in METHODS if name not in BY_RULES and (name, family) not in UNDEFINED]
         yield exhaustive(family, others, id=f"{family}-others")
 

@@ -40,8 +40,15 @@ def left_out(name, dtype, key, case):
     return key.startswith("full_lrp") or (case == "borderline" and key in at_the_jump)
 
 
-@pytest.mark.parametrize("dtype", ["float64", slow("float32")])
-@pytest.mark.parametrize("name", ["tiny_bert", pytest.param("minilm", marks=pytest.mark.hub)])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("tiny_bert", "float64"),
+        slow("tiny_bert", "float32"),
+        pytest.param("minilm", "float64", marks=pytest.mark.hub),
+        pytest.param("minilm", "float32", marks=[pytest.mark.hub, pytest.mark.exhaustive]),
+    ],
+)
 def test_classifiers(name, dtype):
     data, sources = reference(name), SOURCES["classification"] | SOURCES["derived"]
     cases = [case | {"scores": case["scores"] | case["derived"]} for case in data["cases"]]

@@ -20,9 +20,14 @@ from tests.methods.matrix import KINDS, TRACEABLE, options
 from tests.support import error, exhaustive, slow
 
 NO_GRADIENT = ("random", "iterative_removal")
+IN_CI = (*KINDS, "cp_lrp", "wu_ong_lrp", "mask_gradient", "deep_lift_shap", "attention_rollout", *NO_GRADIENT)
 DIFFERENTIATED = [
     ("bert", "classifier", "gradsam"),
-    *(slow("bert", "classifier", name) for name in TRACEABLE if name != "gradsam"),
+    *(
+        (slow if name in IN_CI else exhaustive)("bert", "classifier", name)
+        for name in TRACEABLE
+        if name != "gradsam"
+    ),
     *((slow if name in KINDS[:2] else exhaustive)("gpt2", "qa", name) for name in KINDS),
     *(exhaustive("roberta", "classifier", name) for name in KINDS),
 ]
@@ -75,7 +80,10 @@ def test_gradients_match_finite_differences(family, task, name, x64):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("names", [TRACEABLE[start::4] for start in range(4)], ids=lambda names: names[0])
+@pytest.mark.parametrize(
+    "names",
+    [(exhaustive if start else pytest.param)(TRACEABLE[start::4], id=TRACEABLE[start]) for start in range(4)],
+)
 def test_float32_gradients_are_finite_on_padded_and_packed_rows(names):
     params = model()
     texts = [text.tokens for text in encoder_for(tokenizer())(TEXTS[::2], PAIRS[::2])]

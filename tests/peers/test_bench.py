@@ -6,12 +6,19 @@ import pytest
 
 from bench import speed, throughput
 from bench.synthetic import write_random_bert
+from tests.support import exhaustive
 
 pytestmark = pytest.mark.peer
 
 
 @pytest.mark.parametrize(
-    "job", ["gradsam", "long_gpt2", "integrated_gradients", "evaluation", "penalty", "one_sentence"]
+    "job",
+    [
+        "gradsam",
+        "integrated_gradients",
+        "one_sentence",
+        *map(exhaustive, ("long_gpt2", "evaluation", "penalty")),
+    ],
 )
 def test_a_job_agrees_with_its_peer(job, tmp_path, monkeypatch):
     pytest.importorskip("captum")

@@ -100,7 +100,7 @@ def update(path, changes):
 @pytest.mark.parametrize(
     ("family", "seed"),
     [
-        (pytest.param if seed < (2 if family in RECENT_FAMILIES else 4) else exhaustive)(family, seed)
+        (pytest.param if seed < (1 if family in RECENT_FAMILIES else 2) else exhaustive)(family, seed)
         for family in FAMILIES
         for seed in range(16)
     ],

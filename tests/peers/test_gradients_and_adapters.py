@@ -9,7 +9,7 @@ import pytest
 import jaxplain as jx
 from jaxplain.families.positions import deberta_buckets, t5_buckets
 from tests.families import HEADS, PAIRS, RECENT_FAMILIES, TEXTS, WITHOUT_PEER, checkpoint, model, tokenizer
-from tests.support import error
+from tests.support import error, exhaustive
 
 pytestmark = pytest.mark.peer
 torch = pytest.importorskip("torch")
@@ -81,7 +81,7 @@ def test_logits_and_gradients_in_float64(family, x64):
     [
         "answerdotai/ModernBERT-base",
         "sentence-transformers/all-mpnet-base-v2",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        exhaustive("HuggingFaceTB/SmolLM2-135M-Instruct"),
     ],
 )
 def test_real_weights_under_a_fresh_head(name, tmp_path):

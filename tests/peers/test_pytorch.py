@@ -9,7 +9,7 @@ import pytest
 import jaxplain as jx
 from jaxplain.cli.options import DEFAULT_MODEL
 from tests.families import FAMILIES, checkpoint, model, on_the_left, tokenizer
-from tests.support import MINILM, error
+from tests.support import MINILM, error, exhaustive
 
 pytestmark = pytest.mark.peer
 torch = pytest.importorskip("torch")
@@ -67,7 +67,15 @@ def test_pytorch_model_bin(tmp_path, zipped, dtype):
 
 @pytest.mark.parametrize(
     ("family", "task"),
-    [*((family, "SequenceClassification") for family in FAMILIES), ("bert", "QuestionAnswering")],
+    [
+        *(
+            (pytest.param if family in ("bert", "gpt2", "llama") else exhaustive)(
+                family, "SequenceClassification"
+            )
+            for family in FAMILIES
+        ),
+        ("bert", "QuestionAnswering"),
+    ],
 )
 def test_pytorch_loads_what_finetune_saves(family, task, tmp_path):
     gold = {"labels": ["no", "yes"]} if task == "SequenceClassification" else {"answers": ["Paris", "dull"]}

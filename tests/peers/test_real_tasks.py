@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxplain as jx
-from tests.support import MINILM, error
+from tests.support import MINILM, error, exhaustive
 
 pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore:A response stops")]
 QUESTIONS = ["Who signed it?", "When did the mill close?"]
@@ -69,7 +69,7 @@ def test_blanks():
     assert error(result.outputs[0].scores[GRADIENT], scores) < 1e-3
 
 
-@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", "all-mpnet-base-v2"])
+@pytest.mark.parametrize("name", ["all-MiniLM-L6-v2", exhaustive("all-mpnet-base-v2")])
 def test_similarities(name):
     from sentence_transformers import SentenceTransformer
 

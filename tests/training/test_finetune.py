@@ -12,7 +12,7 @@ from jaxplain.training.examples import Epochs, Examples
 from jaxplain.training.finetuning import _classes_in
 from jaxplain.training.step import loss, make_steps, stacked
 from tests.families import checkpoint, model, sentences, tokenizer
-from tests.support import error, slow
+from tests.support import error, exhaustive, slow
 
 QUICK = {"learning_rate": 1e-2, "progress": False}
 
@@ -82,7 +82,7 @@ def test_accumulation_changes_nothing():
     assert error(jx.logits(in_parts, batch), jx.logits(whole, batch)) < 1e-3
 
 
-@pytest.mark.parametrize("family", [slow("bert"), slow("gpt2")])
+@pytest.mark.parametrize("family", [slow("bert"), exhaustive("gpt2")])
 def test_an_answer_beyond_the_first_window_is_learnt_and_found(family):
     fillers = zip(sentences(300, 5), sentences(300, 5, seed=1), strict=True)
     contexts = [f"{before} paris {after}" for before, after in fillers]
@@ -127,7 +127,7 @@ def test_the_label_minus_one_is_a_class(labels, warns, recwarn):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["avoid", "rationales"])
+@pytest.mark.parametrize("kind", ["avoid", exhaustive("rationales")])
 def test_a_penalty_moves_the_attribution(kind):
     texts, labels = reviews(200)
     batch = jx.encode(tokenizer(), texts)
