@@ -40,7 +40,7 @@ def options(name, family="bert", dtype="float32"):
 
 
 def cases():
-    """(family, task, methods). Up to `slow`, every method runs, and each kind of pass meets an encoder and a decoder."""
+    """(family, task, methods). Up to `slow`, every method runs, and each kind of pass meets a decoder too."""
     rest = [name for name in METHODS if name not in KINDS]
     groups = {"kinds": KINDS, "first": rest[: len(rest) // 2], "second": rest[len(rest) // 2 :]}
     covering = {"bert": "classifier", "gpt2": "qa"}
