@@ -44,7 +44,7 @@ def changed_texts(model: Transformer, request: Request) -> Iterator[tuple[Tokens
                 text = {"input_ids": text["input_ids"], "positions": changed.positions}
             text, places = take(text, kept), np.cumsum(kept)[outputs.positions] - 1
         if (places[counts] < 0).any():  # a response whose whole prompt is gone follows one pad token
-            ids = np.append(model.config.special_id("pad"), text["input_ids"])
+            ids = np.insert(text["input_ids"], 0, model.config.special_id("pad"))
             text, places = {"input_ids": ids}, places + 1
         if writes:
             text.setdefault("positions", np.arange(len(text["input_ids"])))

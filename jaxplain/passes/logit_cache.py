@@ -33,7 +33,7 @@ def alone(tokens: Tokens) -> Row:
     fields |= {name: values.astype(bool) for name, values in fields.items() if name.endswith("mask")}
     # A window's words and sources are numbered as in the whole text, and must be numbered within the row.
     for name in {"word_ids", "source_ids"} & set(tokens):
-        fields[name] = np.unique(np.append(-1, tokens[name]), return_inverse=True)[1][1:] - 1
+        fields[name] = np.unique(np.insert(tokens[name], 0, -1), return_inverse=True)[1][1:] - 1
     fields |= {"segments": np.zeros(size, np.int32), "positions": np.arange(size, dtype=np.int32)}
     return Row(readout=np.zeros(1, np.int32), **fields)  # type: ignore[arg-type]
 

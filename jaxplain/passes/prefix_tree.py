@@ -133,7 +133,7 @@ def log_probabilities_in_tree(
     ends = np.searchsorted(flat.positions[order], tokens_a_chunk() * np.arange(1, len(nodes.ids) + 1))
 
     walked = walk(engine, nodes, capacity_for(int(nodes.depths.max()) + 1))
-    chunks = zip((chunk.states for chunk in walked), np.append(0, ends), ends, strict=False)
+    chunks = zip((chunk.states for chunk in walked), np.insert(ends, 0, 0), ends, strict=False)
     states = np.concatenate(
         [np.asarray(own)[flat.positions[order[start:end]] % len(own)] for own, start, end in chunks]
     )

@@ -81,10 +81,10 @@ def group_words(
     """
     edges, text_of = bounds_of(list(map(len, texts))), spread(np.arange(len(texts)), bounds)
     inked, starts, ends = _inked("".join(texts), edges, offsets + edges[text_of, None])
-    reached = np.maximum.accumulate(np.append(0, ends))  # before each inked token, and after the last
+    reached = np.maximum.accumulate(np.insert(ends, 0, 0))  # before each inked token, and after the last
 
     before = bounds_of(inked)[:-1]
-    previous_text, previous_word = (np.append(-1, own[inked])[before] for own in (text_of, pieces_of))
+    previous_text, previous_word = (np.insert(own[inked], 0, -1)[before] for own in (text_of, pieces_of))
     continues = (previous_text == text_of) & (previous_word == pieces_of)
     opens = inked & ~continues
     opens[inked] &= starts >= reached[:-1]
