@@ -11,6 +11,7 @@ from jaxplain.deferred import Deferring
 
 Span = tuple[int, int]  # half-open, in characters
 Division = str | tuple[Span, ...]  # of a text into stretches: a unit such as "sentence", or their spans
+SIGNIFICANCE = 0.05  # the p-value under which a report calls one method better than another
 RESPONSE = 2  # its sequence id, after the text's 0 and the pair's 1
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from jaxplain.evaluation.evaluator import Evaluator, Observed
 from jaxplain.evaluation.statistics import (
     RESAMPLES,
-    SIGNIFICANCE,
     Observations,
     holm,
     paired_test,
@@ -20,7 +19,7 @@ from jaxplain.evaluation.statistics import (
     text_values,
 )
 from jaxplain.metrics.metric import BoundMetric
-from jaxplain.records import ReportRecord
+from jaxplain.records import SIGNIFICANCE, ReportRecord
 from jaxplain.scoring.binding import BoundMethod
 from jaxplain.scoring.registry import BatchMethod, PassMethod, SearchMethod
 from jaxplain.version import VERSION

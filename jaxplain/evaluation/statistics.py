@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxplain.metrics.metric import BoundMetric
+from jaxplain.records import SIGNIFICANCE
 
 RESAMPLES = 2000
-SIGNIFICANCE = 0.05
 _DRAWS_AT_ONCE = 1 << 21  # bounds the memory of resampling
 Statistic = Callable[[Float[np.ndarray, "R n"]], np.ndarray]  # of weights over the texts, which sum to 1
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from jaxplain.records import ReportRecord
+from jaxplain.records import SIGNIFICANCE, ReportRecord
 
 UNDEFINED = "n/a"
 _KEY = "Means with 95% intervals. The arrow points the better way; the leader is in bold."
@@ -156,7 +156,7 @@ def _standing(test: dict[str, Any]) -> str:
     """Not by the field `better`, which early reports lack."""
     if test.get("significant"):
         return "better"
-    return "worse" if _defined(test.get("p_value")) and test["p_value"] < 0.05 else ""
+    return "worse" if _defined(test.get("p_value")) and test["p_value"] < SIGNIFICANCE else ""
 
 
 def _evidence(test: dict[str, Any]) -> str:
