@@ -17,7 +17,7 @@ OPAQUE = (jx.Transformer, jx.LMHead, jx.JaxplainError, jx.JaxplainWarning)
 
 def signature(name, function):
     found = inspect.signature(function)
-    bare = [own.replace(annotation=own.empty) for own in found.parameters.values()]
+    bare = [own.replace(annotation=own.empty) for own in found.parameters.values() if own.name[0] != "_"]
     return f"{name}{found.replace(parameters=bare, return_annotation=found.empty)}"
 
 

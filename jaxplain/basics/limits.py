@@ -21,3 +21,4 @@ MOST_SHEET_ROWS = 1_048_576
 MOST_SHEET_CELLS = 50_000_000
 MOST_PRINTED_TEXTS = 20  # in a picture or a LaTeX file of heat maps
 MOST_PRINTED_LINES = 400  # in such a picture
+MOST_DOCUMENTS = 10_000  # of one text

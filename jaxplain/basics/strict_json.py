@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ def plain(value: Any, not_finite: Callable[[float], Any]) -> Any:
         if value.dtype.kind == "f" and np.isfinite(value).all():
             return value.tolist()
         value = value.tolist()
+    value = vars(value) if is_dataclass(value) else value
     if isinstance(value, dict):
         return {key: plain(item, not_finite) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -44,6 +44,8 @@ from jaxplain.runtime.logit_requests import reranks
 from jaxplain.runtime.programs import keeping_programs
 from jaxplain.tasks.table import pipeline_of
 
+_MOST_NAMED = 10  # malformed rows
+
 
 class _Started(NamedTuple):
     explainer: Explainer
@@ -68,6 +70,7 @@ def _started(
         name: getattr(given, name) for name in ("seed", "sources", "statements", "template", "max_new_tokens")
     }
     arguments |= {"rendered": given.rendered, "chat_options": _chat_options(given.chat_options)}
+    arguments |= {"cite_roles": given.cite_roles or None}
     arguments |= {"checkpoint": output and checkpoint_beside(output), "resume": given.resume}
     arguments |= {"overwrite": given.overwrite}
     with ExitStack() as held:
@@ -119,10 +122,15 @@ def _asked(given: WithMethods) -> dict[str, Any]:
 
 
 def _read(given: WithExplainer, config: Config, wants_label: bool = False) -> Any:
+    """One bad row must not cost a log the others' explanations. In a report it would shift the means."""
     kind = pipeline_of(config)
-    examples = read_input(
-        given, wants_pair=kind.needs_context, wants_label=wants_label, wants_response="response" in kind.takes
-    )
+    writes = "response" in kind.takes
+    wanted: dict[str, Any] = {
+        "wants_pair": kind.needs_context,
+        "wants_label": wants_label,
+        "wants_response": writes,
+    }
+    examples = read_input(given, **wanted, _keeps_malformed=writes and isinstance(given, Explain))
     if reranks(config, is_pair=False) and given.pair_column != "none" and not column(examples, "pair"):
         raise JaxplainError(
             f"{config.name} is a reranker, and {given.source} has one text a row. Type the query, as in: jaxplain "
@@ -133,7 +141,9 @@ def _read(given: WithExplainer, config: Config, wants_label: bool = False) -> An
 
 
 def _texts(given: WithExplainer, examples: Any) -> dict[str, Any]:
-    others = {f"{name}s": column(examples, name, given.limit) for name in ("pair", "response")}
+    context = ("documents", "documents") if "documents" in examples.filled else ("pairs", "pair")
+    fields = dict([context], responses="response", tools="tools")
+    others = {name: column(examples, field, given.limit) for name, field in fields.items()}
     return {"texts": Column(examples, "text", given.limit), **others}
 
 
@@ -230,7 +240,9 @@ def explain_texts(given: Explain) -> None:
             )
         if suffix in PRINTED and not given.wrong:
             check_printable(count)
-        request = texts | gold | asked | arguments
+        request, faults = texts | gold | asked | arguments, dict[int, str]()
+        if examples and not given.texts and "response" in pipeline_of(config).takes:
+            request |= {"ids": column(examples, "id", given.limit), "faults": faults}
         results = explainer._in_chunks(request.pop("texts"), request.pop("methods"), request)
         if given.per_host:
             count = len(range(jax.process_index(), count, jax.process_count()))
@@ -241,6 +253,18 @@ def explain_texts(given: Explain) -> None:
         if output:
             what = f"{count:,} explanation{'s' * (count != 1)}"
             _finish(given, output, arguments, f"the wrong ones of {what}" if given.wrong else what)
+    if examples and faults:
+        _name_faults(examples, faults)
+
+
+def _name_faults(examples: Examples, faults: dict[int, str]) -> None:
+    places = [f"{place}: {faults[row]}" for row, place in enumerate(examples._places()) if row in faults]
+    for place in places[:_MOST_NAMED]:
+        say(f"Error: {place}")
+    raise JaxplainError(
+        f"{len(faults):,} malformed row{'s' * (len(faults) > 1)} could not be explained. Each keeps its place, with "
+        "the reason in `skipped`, and the other rows' results are kept."
+    )
 
 
 def evaluate_methods(given: Evaluate) -> None:

@@ -87,7 +87,7 @@ class WithExplainer(LongRun):
         None
     )
     sources: Annotated[
-        Literal["word", "sentence", "paragraph"] | None,
+        Literal["word", "sentence", "paragraph", "document"] | None,
         option("Also score these parts of the context or text."),
     ] = None
     statements: Annotated[
@@ -104,6 +104,10 @@ class WithExplainer(LongRun):
     response_column: Annotated[str | None, _writing("Of --input: responses made elsewhere; or none.")] = None
     chat_options: Annotated[
         str | None, _writing("For the chat template, as JSON, such as '{\"enable_thinking\": false}'.")
+    ] = None
+    cite_roles: Annotated[
+        list[str] | None,
+        _writing("Also cite the messages of this role, such as system; repeats.", "--cite-role"),
     ] = None
     rendered: Annotated[bool, _writing("The texts have been through the chat template.", "--rendered")] = (
         False

@@ -22,7 +22,15 @@ from jaxplain.tasks.pipeline import Pipeline
 # The fields of an item that come from an option and not from the data, with the names that a refusal gives them.
 OPTIONS_OF_AN_ITEM = {"target": "target"} | {
     name: f"option {name}"
-    for name in ("sources", "statements", "template", "max_new_tokens", "chat_options", "rendered")
+    for name in (
+        "sources",
+        "statements",
+        "template",
+        "max_new_tokens",
+        "chat_options",
+        "rendered",
+        "cite_roles",
+    )
 }
 
 

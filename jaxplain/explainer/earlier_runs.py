@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, product
 from typing import Any
 
@@ -63,7 +63,7 @@ class ResumableRun(CorpusRun):
         return ["data or an option for it" if own == "data" and has_options else own for own in changed]
 
     def _earlier_data(self) -> Iterator[str]:
-        yield digest(map(chosen_fields, self.corpus.replayable()))
+        yield digest(chosen_fields(replace(item, id=None)) for item in self.corpus.replayable())
         if self.kind == "explain" and self.corpus.has("answers"):  # which format 1 did not record
             items = map(chosen_fields, self.corpus)
             yield digest({name: own for name, own in item.items() if name != "answers"} for item in items)

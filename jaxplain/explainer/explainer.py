@@ -19,6 +19,7 @@ from jaxplain.explainer.earlier_runs import ResumableRun
 from jaxplain.explainer.evaluator import Evaluator
 from jaxplain.explainer.reporting import build_report, described_run
 from jaxplain.explainer.request import Evaluate, Explain, FitAt2, Predict, Prompts, taking_request
+from jaxplain.explainer.warming_up import requests_up_to
 from jaxplain.inputs.rows import Item
 from jaxplain.inputs.text.encoding import Tokenizer
 from jaxplain.methods.head_masks.weights import save_head_weights
@@ -172,6 +173,8 @@ class Explainer:
         A model that writes reads a text and its pair through `template`. It explains the `responses`, or its own
         greedy ones of up to `max_new_tokens`, in `statements` that are divided as sources are, or by "token".
         `chat_options` go to the chat template. With `rendered`, each text has been through it already.
+        `documents` is a list of strings, or of dicts with `text` and perhaps `id` and `title`. Statements cite those,
+        tool results, and the messages of `cite_roles`. `tools` go to the chat template, and `ids` to the results.
 
         An NLI model chooses among `candidates`, each of which fills the {} of `template` to make a hypothesis.
 
@@ -192,6 +195,15 @@ class Explainer:
         corpus = self._corpus(texts, request)
         job = self._job(corpus, request, {}, "explain")
         return Explanations(InChunks(_chunks(corpus, {}, job)))
+
+    def warm_up(self, max_tokens: int | None = None, methods: MethodSpecs | None = None) -> None:
+        """Compile what `explain` needs for one text at a time, of up to `max_tokens` with its response."""
+        max_tokens = min(2048, self._pipeline.max_length) if max_tokens is None else max_tokens
+        check_count("max_tokens", max_tokens, most=MOST_TOKENS)
+        for request in requests_up_to(self._pipeline, max_tokens):
+            corpus = self._corpus(request["texts"], request)
+            bound = self._bound(corpus.usual_method if methods is None else methods, 0)
+            corpus.pipeline.explain(list(corpus), Asked(bound if corpus.has("response") else {}))
 
     def _in_chunks(self, texts: Prompts, methods: MethodSpecs | None, request: Mapping[str, Any]) -> InChunks:
         corpus = self._corpus(texts, request)

@@ -31,6 +31,9 @@ class Reading(TypedDict, total=False):
     max_new_tokens: int | None
     chat_options: Mapping[str, Any] | None
     rendered: bool
+    documents: Iterable[Any] | None
+    tools: Iterable[Any] | None
+    cite_roles: Iterable[str] | None
 
 
 class Running(TypedDict, total=False):
@@ -53,6 +56,7 @@ class Predict(Reading, total=False):
 
 class Explain(Predict, Running, Gold, total=False):
     per_host: bool
+    ids: Iterable[str | int] | None
 
 
 class Evaluate(Predict, Running, Gold, total=False):

@@ -3,18 +3,28 @@
 import reprlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxplain.inputs.rows import Span
+from jaxplain.inputs.rows import Document, Id, Span, source_sequence
 
 if TYPE_CHECKING:
     import pandas
 
 _brief = reprlib.Repr()
 _brief.maxstring = 60
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A source that a statement rests on."""
+
+    id: Id  # of its document or message
+    text: str
+    span: Span  # in that document or message
+    score: float
 
 
 @dataclass(kw_only=True, eq=False)
@@ -28,6 +38,8 @@ class Output:
     scores: dict[str, Float[np.ndarray, "*layers tokens"]] = field(default_factory=dict, repr=False)
     word_scores: dict[str, Float[np.ndarray, "*layers words"]] = field(default_factory=dict, repr=False)
     source_scores: dict[str, Float[np.ndarray, "*layers sources"]] = field(default_factory=dict, repr=False)
+    support: float | None = None  # of a statement that has a context: from 0 to 1, how far it rests on that
+    citations: list[Citation] = field(default_factory=list)  # best first; empty where it rests on no source
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -65,7 +77,7 @@ class Explanation:
     messages: list[dict[str, str]] = field(default_factory=list)  # of a chat, whose contents `text` joins
     response: str | None = None
     outputs: list[Output] = field(default_factory=list)  # the scores above are the sum of theirs
-    sources: list[str] = field(default_factory=list)  # slices of `pair` if it has any text, else of `text`
+    sources: list[str] = field(default_factory=list)  # slices of `documents`; or else of `pair` or `text`
     source_offsets: list[Span] = field(default_factory=list)
     source_scores: dict[str, Float[np.ndarray, "*layers sources"]] = field(default_factory=dict)
     # Of a similarity, for the methods that make one: the text's words by those of its pair.
@@ -77,6 +89,10 @@ class Explanation:
     signed: dict[str, bool] = field(default_factory=dict)  # by method: whether it tells for from against
     gold_answers: list[str] = field(default_factory=list)  # "" where a question has none
     unexplained: list[Span] = field(default_factory=list)  # stretches of tokens outside the explained window
+
+    id: Id | None = None  # the row's own, in a log
+    documents: list[Document] = field(default_factory=list)  # all that the response may cite
+    source_documents: list[int] = field(default_factory=list)  # for each source, an index into those
 
     def __repr__(self) -> str:
         shown = {
@@ -96,6 +112,12 @@ class Explanation:
 
         save_explanations([self], path)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON data, with the fields of a row in a .jsonl file."""
+        from jaxplain.results.files.explanation_json import explanation_to_json
+
+        return explanation_to_json(self)
+
     def to_pandas(self, unit: str = "word") -> "pandas.DataFrame":
         """One row for each method and word, or "token" or "source" as the `unit`."""
         from jaxplain.results.files.flat_tables import explanations_frame
@@ -107,3 +129,10 @@ def passages_of(record: Explanation) -> dict[int, str]:
     """The texts that offsets point into, by sequence id."""
     given = enumerate((record.text, record.pair, record.response))
     return {sequence: text for sequence, text in given if text is not None}
+
+
+def source_sequences(record: Explanation) -> list[int]:
+    """For each source, the text that it is a slice of."""
+    if record.documents:
+        return [record.documents[own].sequence for own in record.source_documents]
+    return [source_sequence(record.pair)] * len(record.sources)

@@ -107,7 +107,7 @@ class Engine:
         texts = TokenTable.of(work.texts)
         work = work._replace(texts=texts, arguments=self.replicated(work.arguments))
         lengths = texts.lengths.tolist()
-        few = are_few(sum(lengths), self.batch_tokens, self.copies)
+        few = len(lengths) == 1 or are_few(sum(lengths), self.batch_tokens, self.copies)
         results, is_done = None, np.zeros(len(texts), bool)
         packs = work.packs and not self.model.config.is_wrapped
         for bucket in packed(lengths, platform().narrowest_row) if packs else one_a_row(lengths):

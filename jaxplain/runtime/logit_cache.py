@@ -93,7 +93,7 @@ class LogitCache:
         return keys
 
     def _note_text(self, text: Tokens, outputs: Outputs) -> bytes:
-        hasher = hashlib.blake2b(b"%d" % length(text), digest_size=16)
+        hasher = hashlib.blake2b(b"%d %d" % (length(text), len(outputs.classes)), digest_size=16)
         for array in (*text.values(), *(own for own in outputs if own is not None)):
             hasher.update(array.tobytes())
         if self._is_new(key := hasher.digest()):

@@ -12,15 +12,16 @@ from jaxplain.basics.arrays import entry
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.inputs.text.tokens import Tokens, length, take
 from jaxplain.inputs.text.windows import Window, pieces, windows_of
-from jaxplain.models.targets.target import NO_TERM, Outputs
+from jaxplain.models.targets.target import NO_TERM, Outputs, Reserved
 from jaxplain.runtime.batching import outputs_at_once
 from jaxplain.runtime.engine import Engine, Work
 from jaxplain.runtime.packing import padded_width
 from jaxplain.runtime.steps import token_logits_step
 
-_FEWEST_TERMS = 32  # of an output that has more than one
+FEWEST_TERMS = 32  # of an output that has more than one
 _FEW_TERMS, _TERMS_AT_ONCE = 64, 4096
 _SHORT_WINDOW = 256
+_RESERVED_OUTPUTS, _RESERVED_TERMS = 64, 512
 
 
 class Share(NamedTuple):
@@ -92,9 +93,28 @@ def by_shape(
                 part, shape = part._replace(positions=places), _shape_for(places.shape)
                 key = shape, jax.tree.structure(part), frozenset(text)
                 groups[key].append((Share(number, window, numbers), take(text, window), _padded(part, shape)))
-    for members in groups.values():
-        shares, stretches, parts = zip(*members, strict=True)
-        yield list(shares), list(stretches), jax.tree.map(lambda *each: np.stack(each), *parts)
+    return map(_stacked, groups.values())
+
+
+def by_width(
+    texts: Sequence[Tokens], outputs: Sequence[Outputs]
+) -> Iterator[tuple[list[Share], list[Tokens], Outputs]]:
+    """As `by_shape`, for texts that fit the model, in one shape for each width of a row."""
+    groups = defaultdict(list)
+    # Rows that run side by side wait for the one with the most outputs.
+    for number in sorted(range(len(texts)), key=lambda number: len(outputs[number].counted)):
+        text, (count, terms) = texts[number], outputs[number].counted.shape
+        room = _power_of_two(max(FEWEST_TERMS, terms, min(padded_width(length(text)), _RESERVED_TERMS)))
+        for numbers in np.split(np.arange(count), range(_RESERVED_OUTPUTS, count, _RESERVED_OUTPUTS)):
+            part: Outputs = Reserved(*_padded(entry(outputs[number], numbers), (_RESERVED_OUTPUTS, room)))
+            share = Share(number, np.arange(length(text)), numbers)
+            groups[room, jax.tree.structure(part), frozenset(text)].append((share, text, part))
+    return map(_stacked, groups.values())
+
+
+def _stacked(members: list[tuple[Share, Tokens, Outputs]]) -> tuple[list[Share], list[Tokens], Outputs]:
+    shares, stretches, parts = zip(*members, strict=True)
+    return list(shares), list(stretches), jax.tree.map(lambda *each: np.stack(each), *parts)
 
 
 def _of_like_size(
@@ -116,7 +136,7 @@ def _power_of_two(least: int) -> int:
 
 def _shape_for(shape: tuple[int, ...]) -> tuple[int, ...]:
     count, *terms = shape
-    terms = [1 if own == 1 else max(_FEWEST_TERMS, _power_of_two(own)) for own in terms]
+    terms = [1 if own == 1 else max(FEWEST_TERMS, _power_of_two(own)) for own in terms]
     return padded_width(count, least=2) if count > 1 else 1, *terms
 
 

@@ -1,5 +1,6 @@
 """A user's texts and what goes with them, checked and lined up."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import zip_longest
 from numbers import Integral
@@ -9,7 +10,7 @@ import numpy as np
 
 from jaxplain.basics.errors import JaxplainError, check_count
 from jaxplain.basics.limits import MOST_TOKENS
-from jaxplain.inputs.rows import Item
+from jaxplain.inputs.rows import Item, Malformed
 from jaxplain.inputs.text.items import check_texts, is_chat, one_with_many
 from jaxplain.inputs.text.prompts import read_template
 from jaxplain.inputs.text.spans import read_spans
@@ -23,6 +24,7 @@ _FIELDS = {
     "pairs": "pair",
     "responses": "response",
     "labels": "gold",
+    "ids": "id",
 }  # of an item, where a request has another name
 _MAY_BE_SHARED = (
     "sources",
@@ -34,7 +36,7 @@ _MAY_BE_SHARED = (
 )  # by all texts
 _NOT_TAKEN = {
     **dict.fromkeys(
-        ("response", "statements", "template", "max_new_tokens"),
+        ("response", "statements", "template", "max_new_tokens", "documents", "tools", "cite_roles", "id"),
         "{model} writes no response, so it takes no {field}. Leave that out.",
     ),
     **dict.fromkeys(
@@ -79,8 +81,35 @@ def _score_rows(columns: Mapping[str, Iterable[Any]]) -> list[dict[str, list[Any
     return [dict(zip(listed, row, strict=True)) for row in zip(*listed.values(), strict=True)]
 
 
+def _is_one_list(given: Any) -> bool:
+    """Of documents or tools, and not a list of such lists."""
+    if not isinstance(given, list | tuple):
+        return False
+    return not any(isinstance(own, list | tuple | np.ndarray | None) for own in given)
+
+
+def _shared_lists(columns: dict[str, Any]) -> dict[str, Any]:
+    """Takes out those that hold for all texts. One list of documents is one text's."""
+    shared: dict[str, Any] = {}
+    if (roles := columns.pop("cite_roles", None)) is not None:
+        shared["cite_roles"] = tuple(roles) if isinstance(roles, list | tuple | set) else (roles,)
+    if isinstance(columns.get("tools"), str | Mapping) or _is_one_list(columns.get("tools")):
+        shared["tools"] = columns.pop("tools")
+    documents: Any = columns.get("documents")
+    if isinstance(documents, str | Mapping):
+        columns["documents"] = [[documents]]
+    elif _is_one_list(documents := documents.tolist() if hasattr(documents, "tolist") else documents):
+        columns["documents"] = [documents]
+    if isinstance(columns.get("id"), Integral):
+        columns["id"] = [columns["id"]]
+    return shared
+
+
 class Corpus:
-    """Items, made as they are read. `classes` names the classes, where the pipeline's model does not."""
+    """Items, made as they are read. `classes` names the classes, where the pipeline's model does not.
+
+    If the request has a dict `faults`, a malformed row goes in there by its number, and the others go on.
+    """
 
     def __init__(
         self, pipeline: Pipeline, texts: Any, request: Mapping[str, Any], classes: Config | None = None
@@ -93,7 +122,8 @@ class Corpus:
         columns = self._checked_columns(request)
         texts, columns["pair"] = one_with_many(texts, columns.get("pair"))
         texts = [texts] if "chat_options" in pipeline.takes and is_chat(texts) else texts
-        self._shared = {
+        self._faults: dict[int, str] | None = request.get("faults")
+        self._shared = _shared_lists(columns) | {
             name: columns.pop(name)
             for name in _MAY_BE_SHARED
             if isinstance(columns.get(name), str | Integral | Mapping)
@@ -125,7 +155,8 @@ class Corpus:
         for name, size in sizes.items():
             if self.size not in (None, size):
                 raise JaxplainError(
-                    f"There are {self.size} texts, and {size} values for {name}. Give one a text."
+                    f"There are {self.size} texts, and {size} values for {name}. "
+                    f"Give one {'list for each' if name == 'documents' else 'a'} text."
                 )
 
     def _checked_columns(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,7 +177,7 @@ class Corpus:
         if "max_new_tokens" in columns:
             check_count("max_new_tokens", columns["max_new_tokens"], most=MOST_TOKENS)
         if "template" in columns:
-            read_template(columns["template"], has_pair="pair" in columns)
+            read_template(columns["template"], has_pair="pair" in columns or "documents" in columns)
         if "scores" in columns:
             columns["scores"] = _score_rows(columns["scores"])
         if "gold" in columns:
@@ -163,7 +194,7 @@ class Corpus:
 
     @property
     def usual_method(self) -> str:
-        return self.pipeline.usual_method(self.has("pair"), bool(self.function))
+        return self.pipeline.usual_method(self.has("pair") or self.has("documents"), bool(self.function))
 
     def describe_target(self) -> Any:
         target = "one a text" if self.has("target") else self.function or self._shared.get("target")
@@ -197,7 +228,6 @@ class Corpus:
         return self
 
     def __iter__(self) -> Iterator[Item]:
-        takes_chats, writes = (name in self.pipeline.takes for name in ("chat_options", "response"))
         lacks_contexts = self.pipeline.needs_context and not self.has("pair")
         for row, values in enumerate(zip_longest(*self._columns.values(), fillvalue=_MISSING)):
             item = Item(row, **self._shared, text="")
@@ -208,12 +238,26 @@ class Corpus:
                     )
                 if value is not None:
                     setattr(item, name, value)
-            check_texts(item, takes_chats, writes)
+            item = self._checked(item)
             if lacks_contexts:
                 raise JaxplainError(
                     f"{self._config.name} needs contexts. Give them with --pair or --pair-column (pairs in Python)."
                 )
             yield self._completed(item)
+
+    def _checked(self, item: Item) -> Item:
+        takes = self.pipeline.takes
+        if self._faults is None:
+            return check_texts(item, "chat_options" in takes, "response" in takes)
+        try:
+            if isinstance(item.text, Malformed):
+                raise JaxplainError(item.text.reason)
+            self.pipeline.check(check_texts(item, "chat_options" in takes, "response" in takes))
+        except JaxplainError as error:
+            # Its number from 0 would confuse, beside its line in the file.
+            fault = self._faults[item.row] = re.sub(rf"(?i)\b(text|chat) {item.row}\b", "the row", str(error))
+            return Item(item.row, "", id=item.id, fault=fault)
+        return item
 
     def _completed(self, item: Item) -> Item:
         if "sources" in self._columns and item.sources is None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.inputs.rows import Item
@@ -16,6 +17,7 @@ from jaxplain.models.targets.target import At, Contrast, Outputs
 from jaxplain.models.targets.task import Prediction
 from jaxplain.results.columns import Columns
 from jaxplain.results.explanation import Output
+from jaxplain.runtime.logit_cache import LogitCache
 from jaxplain.runtime.outputs import stacked_terms
 from jaxplain.tasks.pipeline import Asked, Pipeline, Usable
 from jaxplain.tasks.recording import output_columns
@@ -95,19 +97,23 @@ class PartsPipeline(Pipeline):
         return list(scored.prediction)
 
     def scores(self, texts: EncodedTexts, asked: Asked, target: list[Outputs], apart: bool = True) -> Scored:
+        cache = asked.cache or self.new_cache()
+        known = self._log_probabilities(texts, target, cache)
         return score_parts(
-            self.engine,
-            asked.cache or self.new_cache(),
-            texts,
-            target,
-            asked.methods,
-            asked.groups,
-            asked.on_progress,
+            self.engine, cache, texts, target, asked.methods, asked.groups, asked.on_progress, known
         )
+
+    def _log_probabilities(
+        self, texts: EncodedTexts, outputs: list[Outputs], cache: LogitCache
+    ) -> list[Float[np.ndarray, " K"]] | None:
+        """Of the outputs, where they do not come from the methods' own pass."""
+        return None
 
     def _left_out(self, items: Sequence[Item], reasons: Mapping[int, str]) -> list[Columns]:
         chunk = super()._left_out(items, reasons)
-        return [own | {"notes": [[left_out(reason)] for reason in own["skipped"]]} for own in chunk]
+        # A malformed row has an error of its own.
+        notes = [[] if item.fault else [left_out(reasons[item.row])] for item in items if item.row in reasons]
+        return [own | {"notes": notes} for own in chunk]
 
     def _explained(self, usable: Usable, asked: Asked) -> list[Columns]:
         chunk = []

@@ -157,6 +157,9 @@ class Pipeline(ABC):
     def read_index(self, written: Any) -> Any:
         """One text's target as a user gives it, which may be by name."""
 
+    def check(self, item: Item) -> None:  # noqa: B027
+        """Refuse an item that would make `encode` refuse its whole chunk."""
+
     def prepared(self, items: Sequence[Item]) -> Sequence[Item]:
         """The same items, with as much of `encode` done as needs no device. Another thread may call this."""
         chunk = _Tokenised(items)

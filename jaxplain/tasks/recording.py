@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxplain.basics.ragged import Ragged, Substrings, bounds_of, spread
-from jaxplain.inputs.rows import Item, source_sequence
+from jaxplain.inputs.rows import Item
 from jaxplain.inputs.text.encoding import TextEncoder
-from jaxplain.inputs.text.tokens import EncodedTexts
+from jaxplain.inputs.text.tokens import Encoded, EncodedTexts
 from jaxplain.models.config import Config
 from jaxplain.models.targets.labels import class_names
 from jaxplain.results.columns import ByMethod, Columns
@@ -25,6 +25,8 @@ def item_columns(items: Sequence[Item], config: Config) -> Columns:
         "response": [item.response for item in items],
         "gold": [None if item.gold is None else names[item.gold] for item in items],
     }
+    if any(item.id is not None for item in items):
+        columns["id"] = [item.id for item in items]
     if any(item.messages for item in items):
         columns["messages"] = [
             [{"role": role, "content": content} for role, content in item.messages or ()] for item in items
@@ -68,14 +70,18 @@ def token_columns(items: Sequence[Item], texts: EncodedTexts, encoder: TextEncod
     if texts.each:
         columns |= {"response": responses, "truncated": [own.truncated for own in texts]}
         columns["source_offsets"] = [own.source_spans for own in texts]
-        columns["sources"] = [
-            [
-                (item.text, item.pair or "")[source_sequence(item.pair)][start:end]
-                for start, end in own.source_spans
-            ]
-            for item, own in zip(items, texts, strict=True)
+        columns["sources"] = list(map(_sources, items, texts))
+    if any(own.documents for own in texts.each):
+        columns["documents"] = [own.documents or () for own in texts]
+        columns["source_documents"] = [
+            [own.document for own in text.source_stretches if text.documents] for text in texts
         ]
     return columns
+
+
+def _sources(item: Item, text: Encoded) -> list[str]:
+    each = zip(text.source_stretches, text.source_spans, strict=True)
+    return [item.passage(stretch.sequence)[start:end] for stretch, (start, end) in each]
 
 
 def _word_sequences(texts: EncodedTexts) -> Int[np.ndarray, " W"]:

@@ -16,17 +16,44 @@ def writing(jaxplain):
     return partial(jaxplain, family="llama", model="lm")
 
 
-def test_each_statement_is_shown_with_its_sources(writing):
+def test_each_statement_is_shown_with_its_citations_or_as_having_none(writing, monkeypatch):
+    supports = [own.support for own in writer().explain(QUESTION, **ASKED)[0].outputs]
+    monkeypatch.setattr("jaxplain.tasks.generation.pipeline.LEAST_SUPPORT", sum(supports) / 2)
     Path("report.txt").write_text(CONTEXT, encoding="utf-8-sig")
     output, _ = writing(
         "explain", QUESTION, "--pair-file", "report.txt", "--response", RESPONSE, "--template", TEMPLATE
     )
-    (expected,) = writer().explain(QUESTION, **ASKED)
-    lines = output.splitlines()
-    for statement in expected.outputs:
-        place = max(number for number, line in enumerate(lines) if statement.text in line)
-        best = statement.source_scores["mask_gradient"].argmax()
-        assert lines[place + 1].endswith(f"[{best}] {SENTENCES[best]}")
+    uncited, cited = sorted(writer().explain(QUESTION, **ASKED)[0].outputs, key=lambda own: own.support)
+    assert f"{uncited.text} [no source]" in output and f"{cited.text} [1]" in output
+    assert f"[1] 0: {SENTENCES[cited.source_scores['mask_gradient'].argmax()]}" in output
+
+
+def test_a_malformed_row_of_a_log_is_named_and_the_others_are_kept(writing):
+    good = {"user_input": QUESTION, "retrieved_contexts": SENTENCES, "response": RESPONSE}
+    good["retrieved_context_ids"] = ["a", "b", 3]
+    changes = [
+        {},
+        {"retrieved_contexts": [{"id": 1}]},
+        {"response": {"a": 1}},
+        {"user_input": "\ud83d"},
+        {},
+        {},
+    ]
+    lines = [json.dumps({"id": f"r{row}", **good, **own}) for row, own in enumerate(changes)]
+    Path("log.jsonl").write_text("\n".join([*lines[:4], lines[4][:30], "", lines[5]]))
+    _, errors = writing("explain", "-i", "log.jsonl", "--template", TEMPLATE, "-o", "out.jsonl", status=1)
+    for fault in (
+        "2: 'retrieved_contexts' holds",
+        "3: 'response' holds",
+        "4: 'user_input' holds",
+        "5: not valid JSON",
+    ):
+        assert f"Error: log.jsonl, line {fault}" in errors
+    results = jx.load_results("out.jsonl")
+    assert [own.id for own in results] == ["r0", "r1", "r2", "r3", None, "r5"]
+    assert [bool(own.scores) for own in results] == [not own.skipped for own in results] == [1, 0, 0, 0, 0, 1]
+    assert [own.id for own in results[-1].documents] == ["a", "b", 3]
+    assert "line 5" in writing("evaluate", "-i", "log.jsonl", status=1)[1]
 
 
 @pytest.mark.slow

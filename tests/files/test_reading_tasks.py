@@ -67,9 +67,8 @@ def read(tmp_path):
     ],
 )
 def test_a_chat_comes_as_written_and_its_last_turn_is_the_response(read, record, form, rows):
-    assert (
-        list(read([record] * rows, form, wants_response=True)) == [Example(text=CHAT, response=REPLY)] * rows
-    )
+    expected = Example(text=CHAT, response=REPLY, id=record.get("id"))
+    assert list(read([record] * rows, form, wants_response=True)) == [expected] * rows
 
 
 @pytest.mark.parametrize(
@@ -136,8 +135,58 @@ def test_rag_tables(read, question, name, context, form):
     records = [{question: QUESTION, name: context, "response": REPLY, "reference": "It was Bo who did."}] * 2
     for options in ({}, {"text_column": question}):
         examples = read(records, form, wants_response=True, **options)
-        assert list(examples) == [Example(text=QUESTION, pair=CONTEXT, response=REPLY)] * 2
+        documents = [{"text": own} for own in PASSAGES] if context == PASSAGES else None
+        assert (
+            list(examples) == [Example(text=QUESTION, pair=CONTEXT, response=REPLY, documents=documents)] * 2
+        )
         assert "unused text in 'reference'" in examples.description
+
+
+@pytest.mark.parametrize(
+    "logged",
+    [
+        lambda request: request | {"choices": [{"index": 0, "message": ASSISTANT}]},
+        lambda request: request | {"response": ASSISTANT},
+        lambda request: {"request": request, "response": {"id": "x", "choices": [{"message": ASSISTANT}]}},
+        lambda request: {
+            "request": json.dumps(request),
+            "response": json.dumps({"choices": [{"message": ASSISTANT}]}),
+        },
+        lambda request: {"body": request, "response": {"body": {"choices": [{"message": ASSISTANT}]}}},
+    ],
+)
+@pytest.mark.parametrize("chunks_beside", [False, True])
+def test_a_logged_request_keeps_its_id_tools_and_documents(read, logged, chunks_beside):
+    chunks = [
+        {"chunk_id": 7, "content": "Bo."},
+        {"page_content": "Ann.", "metadata": {"id": "k", "title": "A"}},
+    ]
+    request = {"model": "m", "messages": [USER], "tools": [{"name": "find", "most": 3}], "chunks": chunks}
+    beside = {"chunks": request.pop("chunks")} if chunks_beside else {}
+    (found,) = read([{"request_id": 12} | beside | logged(request)], wants_response=True)
+    assert (found.id, found.text, found.response, found.tools) == (12, [USER], REPLY, request["tools"])
+    assert found.documents == [{"id": 7, "text": "Bo."}, {"id": "k", "title": "A", "text": "Ann."}]
+
+
+def test_a_failed_request_is_not_answered_in_its_place(read):
+    with pytest.raises(JaxplainError, match="line 1: 'response' does not hold"):
+        read([{"messages": [USER], "response": {"error": "timeout"}}] * 2, wants_response=True)
+    records = [{"messages": [USER], "response": own} for own in (ASSISTANT, None)]
+    assert [own.response for own in read(records, wants_response=True)] == [REPLY, ""]
+
+
+def test_logs_as_langchain_pandas_and_agents_write_them(read):
+    completion = json.dumps({"choices": [{"message": ASSISTANT}]})
+    record = {
+        "query": QUESTION,
+        "source_documents": PASSAGES[:2],
+        "chunk_ids": "[1 20]",
+        "result": completion,
+    }
+    found, _ = read([record] * 2, "csv", wants_response=True)
+    assert (found.response, [own["id"] for own in found.documents]) == (REPLY, [1, 20])
+    (found,) = read([{"messages": [USER, CALL, {"role": "tool", "content": {"é": 1}}]}], wants_response=True)
+    assert found.text[-1]["content"] == '{"é": 1}'
 
 
 @pytest.mark.parametrize("spell", [str, json.dumps, lambda own: str(np.array(own, object))])
@@ -203,8 +252,7 @@ LONG = "Ann wrote the report in May, Bo signed it in June, and nobody has read i
         ({"prompt": QUESTION, "story": LONG}, {"wants_response": True}),
         ({"prompt": QUESTION, "system": "Be brief, and name names."}, {"wants_response": True}),
         ({"question": QUESTION, "choices": ["Ann", "Bo"]}, {"wants_response": True}),
-        ({"messages": [USER], "tools": [{"name": "find"}]}, {"wants_response": True}),
-        ({"messages": [USER], "context": LONG}, {"wants_response": True}),
+        ({"messages": [USER], "context": LONG}, {}),
     ],
 )
 def test_no_column_is_guessed_while_another_of_text_goes_unused(read, record, options):
@@ -219,8 +267,8 @@ def test_no_column_is_guessed_while_another_of_text_goes_unused(read, record, op
 
 def test_a_prompt_beside_its_answer_needs_no_guess(read):
     records = [{"id": "a b c", "prompt": QUESTION, "answer": LONG, "reference": REPLY}] * 2
-    assert next(iter(read(records, wants_response=True))) == Example(text=QUESTION, response=LONG)
-    assert next(iter(read(records, wants_response=True, response_column="none"))) == Example(text=QUESTION)
+    assert next(iter(read(records, wants_response=True))) == Example(text=QUESTION, response=LONG, id="a b c")
+    assert next(iter(read(records, wants_response=True, response_column="none"))).response is None
 
 
 def test_a_passage_keeps_its_title(read):

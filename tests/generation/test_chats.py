@@ -131,7 +131,7 @@ def test_a_reward_model_reads_messages_as_a_writer_does():
     [
         ({"role": "user", "content": [{"type": "image_url", "image_url": "a"}]}, "reads only text"),
         ({"role": "user", "text": "a"}, "no 'content'"),
-        ({"role": "user", "content": 3}, "type int"),
+        ({"role": "user", "content": 3}, "the .content. 3"),
         ({"role": "other", "content": "a"}, "drops"),
     ],
 )

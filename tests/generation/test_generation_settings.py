@@ -27,7 +27,8 @@ def with_settings(folder, settings, file="generation_config.json", family="llama
 
 def written(folder):
     params = jx.load_model(folder)
-    return generate(Engine(params), [np.array(own) for own in PROMPTS], MOST, params.config.stop_ids)
+    written = generate(Engine(params), [np.array(own) for own in PROMPTS], MOST, params.config.stop_ids)
+    return [own.ids for own in written]
 
 
 @pytest.fixture(scope="module")

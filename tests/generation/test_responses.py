@@ -95,7 +95,7 @@ def test_deletions_compute_each_distinct_beginning_once(monkeypatch):
         for kept in np.ndindex(2, 2, 2)
     ]
     rows = [ids + response for ids in tokenizer(prompts)["input_ids"]]
-    assert sizes == [len({tuple(row[: end + 1]) for row in rows for end in range(len(row))})]
+    assert sizes[1:] == [len({tuple(row[: end + 1]) for row in rows for end in range(len(row))})]
 
 
 def test_the_metrics_follow_their_definitions():

@@ -113,5 +113,8 @@ def titled(title: str, text: str) -> str:
 def _passage(value: Any, flag: str) -> str:
     if not (isinstance(value, dict) and is_passage(value)):
         return as_text(value, flag)
-    text = next(value[key] for key in _PASSAGE_KEYS if key in value)
-    return titled(as_text(value.get("title"), flag), as_text(text, flag))
+    return titled(as_text(value.get("title"), flag), passage_text(value, flag))
+
+
+def passage_text(value: dict[str, Any], flag: str) -> str:
+    return as_text(next((value[key] for key in _PASSAGE_KEYS if value.get(key) is not None), None), flag)

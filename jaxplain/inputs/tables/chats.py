@@ -1,5 +1,6 @@
 """A cell that holds a chat: its messages, and the assistant's last turn."""
 
+import json
 from typing import Any
 
 from jaxplain.inputs.tables.cells import as_text, checked, unpacked
@@ -22,13 +23,27 @@ def read_chat(value: Any, flag: str) -> list[Message] | str:
         return ""
     if not is_chat(value):
         raise RowError("holds a message without a 'role'. Give each a 'role' and a 'content'.")
+    messages = [own if "role" in own else _from_sharegpt(own) for own in as_written(value)]
+    # The API takes a tool's result as a string, and a log may have kept the object.
+    for message in (own for own in messages if own["role"] == "tool" and _is_data(own.get("content"))):
+        message["content"] = checked(json.dumps(message["content"], ensure_ascii=False, default=str))
+    return messages
+
+
+def _is_data(content: Any) -> bool:
+    if isinstance(content, list):
+        return not all(isinstance(own, dict) and "type" in own for own in content)
+    return not isinstance(content, str | None)
+
+
+def as_written(value: Any) -> Any:
     strings: list[str] = []
     try:
-        messages = _as_written(value, strings)
+        copy = _as_written(value, strings)
     except (RecursionError, ValueError):
         raise RowError("holds a message that is nested too deeply, or too long a number. Mend it.") from None
     checked("".join(strings))
-    return [own if "role" in own else _from_sharegpt(own) for own in messages]
+    return copy
 
 
 def split_chat(
@@ -49,7 +64,7 @@ def split_chat(
     prompt = chat[:-1] if reply is not None or is_replaced else chat
     if options.wants_response:
         # "none" asks for a new response in place of the logged one.
-        return prompt, (response or reply) if is_guessed else response
+        return prompt, reply if is_guessed and not response and reply is not None else response
     # A model that does not write, such as a reward model, reads the response as the last turn.
     if not response or (is_guessed and reply):
         return chat, None

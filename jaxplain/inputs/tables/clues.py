@@ -46,7 +46,8 @@ LABEL_TIERS = (
 )
 QUESTION_NAMES = _names("question query prompt user_input instruction")
 CONTEXT_NAMES = _names(
-    "context contexts retrieved_context retrieved_contexts retrieval_context passages documents docs ctxs chunks"
+    "context contexts retrieved_context retrieved_contexts retrieval_context passages documents docs ctxs chunks "
+    "source_documents"
 )
 CHAT_NAMES = _names("messages conversation conversations chat")
 WORD_NAMES = _names("tokens words")
@@ -71,6 +72,20 @@ PAIRS = frozenset({*_OTHER_PAIRS, *product(QUESTION_NAMES | {"input"}, CONTEXT_N
 TEXT_NAMES = frozenset().union(*TEXT_TIERS)
 LABEL_NAMES = frozenset().union(*LABEL_TIERS)
 ID_NAMES = _names("id idx index row no nr uid guid key")
+# Of a log's row, of which the first that a table has is taken; and of its passages.
+ROW_ID_NAMES = (
+    "id",
+    "requestid",
+    "customid",
+    "traceid",
+    "runid",
+    "uuid",
+    "uid",
+    "qid",
+    "queryid",
+    "questionid",
+)
+PASSAGE_ID_NAMES = _names("retrieved_context_ids context_ids document_ids doc_ids chunk_ids passage_ids")
 KNOWN_NAMES = TEXT_NAMES.union(
     LOOSE_TEXT_NAMES, LABEL_NAMES, ID_NAMES, WORD_NAMES, RESPONSE_TIERS[0], {"messages"}, *PAIRS
 ) - {"y", "no"}

@@ -42,6 +42,8 @@ class _Chooser:
         is_given = "text" in jobs
         if options.wants_response:
             self._find_response()
+            self._offer("tools", self._named({"tools"}, _ANY_SHAPE)[:1])
+            self._offer("passage ids", self._named(clues.PASSAGE_ID_NAMES, _ANY_SHAPE)[:1])
         has_layout = self._follow_layout()
         if not has_layout:
             self._find_named_text()
@@ -54,6 +56,10 @@ class _Chooser:
             named = self._named({"answers", "answer"}, _ANY_SHAPE)
             self._offer("answers", [own for own in named if any(map(_is_squad_answer, own.values))][:1])
         self._find_label(options.wants_label and not (options.wants_pair and "answers" in jobs))
+        for name in clues.ROW_ID_NAMES if options.wants_response else ():
+            self._offer("id", self._named({name})[:1])
+        if "pair" not in jobs:
+            jobs.pop("passage ids", None)
         if not is_given and jobs["text"].heading == "text" and set(self.table.names) >= _BEIR_PASSAGES:
             self._offer("title", self._named({"title"})[:1])
         if not has_layout:
@@ -105,7 +111,8 @@ class _Chooser:
         return follows
 
     def _find_response(self) -> None:
-        for tier in clues.RESPONSE_TIERS:
+        is_langchain = any(own.heading == "source_documents" for own in self.columns)
+        for tier in (*clues.RESPONSE_TIERS, {"result"} if is_langchain else ()):
             named = self._named(tier, ("plain", "chat"))
             self._offer("response", [own for own in named if "answer_start" not in "".join(own.strings)])
 
@@ -145,7 +152,7 @@ class _Chooser:
 
     def _find_context(self) -> None:
         """That of a text with which no known name pairs."""
-        if self.options.wants_pair or (self.options.wants_response and self.jobs["text"].shape != "chat"):
+        if self.options.wants_pair or self.options.wants_response:
             self._offer("pair", self._named(clues.CONTEXT_NAMES, _ANY_SHAPE))
         if self.options.wants_pair:
             prose = [own for own in self._prose() if own.name not in clues.REFERENCE_NAMES]
@@ -183,7 +190,7 @@ class _Chooser:
         if settings := [own for own in rivals if own.name in clues.SETTING_NAMES]:
             raise JaxplainError(
                 f"{self.name} has {_list(settings)} beside {_list([text])}, which the model would not read. "
-                "Put it into the prompt or the messages (tools go in --chat-options), and set --text-column."
+                "Put it into the prompt or the messages, and set --text-column."
             )
         if rivals:
             both = [own for own in self.columns if own is text or own in rivals]

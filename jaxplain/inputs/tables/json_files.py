@@ -9,8 +9,9 @@ from jaxplain.basics.errors import JaxplainError
 from jaxplain.basics.limits import MOST_JSON_CHARACTERS, MOST_JSON_KEYS, MOST_JSON_VALUES
 from jaxplain.inputs.tables import clues
 from jaxplain.inputs.tables.chats import is_chat
+from jaxplain.inputs.tables.logs import flattened
 from jaxplain.inputs.tables.source import Source
-from jaxplain.inputs.tables.table import Number, Options, Row, RowError, Table, fault, quote
+from jaxplain.inputs.tables.table import BrokenRecord, Number, Options, Row, RowError, Table, fault, quote
 
 Records = Callable[[], Iterable[tuple[int, Any]]]
 BLANK_LINE = object()
@@ -18,7 +19,7 @@ BLANK_LINE = object()
 
 def read_json(source: Source, kind: str, options: Options) -> Table:
     if _holds_a_record_a_line(source, kind):
-        table = _tabulate(source.name, lambda: json_lines(source), "line")
+        table = _tabulate(source.name, lambda: json_lines(source, options.keeps_malformed), "line", options)
         table.notes = ["JSON Lines", source.encoding]
         return table
     document = _load(source)
@@ -30,21 +31,24 @@ def read_json(source: Source, kind: str, options: Options) -> Table:
             f"{source.name} is not valid SQuAD JSON. "
             "Give each article 'paragraphs', and each paragraph a 'context' and 'qas' with a 'question'."
         ) from error
-    table = _tabulate(source.name, lambda: enumerate(records, 1), "question" if is_squad else "record")
+    table = _tabulate(
+        source.name, lambda: enumerate(records, 1), "question" if is_squad else "record", options
+    )
     table.notes = ["SQuAD JSON" if is_squad else "JSON", source.encoding]
     if isinstance(document, dict):
         table.notes += [f"rows from {quote(key)}" for key, value in document.items() if value is records]
     return table
 
 
-def json_lines(source: Source) -> Iterator[tuple[int, Any]]:
+def json_lines(source: Source, keeps_malformed: bool = False) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(source.lines(), 1):
         try:
             yield number, _decode(line) if line.strip() else BLANK_LINE
-        except json.JSONDecodeError as error:
-            raise fault(source.name, "line", number, _invalid(error, error.pos + 1)) from None
-        except RowError as error:
-            raise fault(source.name, "line", number, error) from None
+        except (json.JSONDecodeError, RowError) as error:
+            reason = _invalid(error, error.pos + 1) if isinstance(error, json.JSONDecodeError) else str(error)
+            if not keeps_malformed:
+                raise fault(source.name, "line", number, reason) from None
+            yield number, BrokenRecord(reason)
 
 
 def _holds_a_record_a_line(source: Source, kind: str) -> bool:
@@ -127,7 +131,7 @@ def _unwrap(source: Source, document: Any, options: Options) -> list[Any]:
     if not isinstance(document, dict):
         is_one_chat = is_chat(document) and options.wants_response and options.text_column is None
         return document if isinstance(document, list) and not is_one_chat else [document]
-    if _is_one_record(document, options):
+    if _is_one_record(flattened(document) if options.wants_response else document, options):
         return [document]
     values = list(document.values())
     lists = [key for key, value in document.items() if isinstance(value, list)]
@@ -169,20 +173,36 @@ def _fields(record: Any) -> Any:
     return record if isinstance(record, dict) else {"messages" if is_chat(record) else "text": record}
 
 
-def _tabulate(name: str, records: Records, unit: str) -> Table:
+def _tabulate(name: str, given: Records, unit: str, options: Options) -> Table:
     """A column for every key that any record has."""
+
+    def records() -> Iterator[tuple[int, Any]]:
+        for number, record in given():
+            if isinstance(record, (list, bool)) and not is_chat(record):
+                record = BrokenRecord('neither an object nor a string. Write it as {"text": ...}.')
+            record = flattened(record) if options.wants_response else record
+            if isinstance(record, BrokenRecord) and not options.keeps_malformed:
+                raise fault(name, unit, number, record.reason)
+            yield number, record
+
     keys: dict[str, None] = {}
+    broken = None
     for number, record in records():
-        if isinstance(record, (list, bool)) and not is_chat(record):
-            raise fault(name, unit, number, 'neither an object nor a string. Write it as {"text": ...}.')
-        if record is not BLANK_LINE and record is not None:
+        if isinstance(record, BrokenRecord):
+            broken = broken or fault(name, unit, number, record.reason)
+        elif record is not BLANK_LINE and record is not None:
             keys |= dict.fromkeys(_fields(record))
         if len(keys) > MOST_JSON_KEYS:
             reason = f"past the limit of {MOST_JSON_KEYS:,} different keys. Give every record the same keys."
             raise fault(name, unit, number, reason)
+    if broken and not keys:
+        raise broken
 
     def rows() -> Iterator[Row]:
         for number, record in records():
-            yield number, () if record is BLANK_LINE else list(map(_fields(record).get, keys))
+            if isinstance(record, BrokenRecord):
+                yield number, [record] * len(keys)
+            else:
+                yield number, () if record is BLANK_LINE else list(map(_fields(record).get, keys))
 
     return Table(names=list(keys), rows=rows, unit=unit)

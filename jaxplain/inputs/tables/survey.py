@@ -31,11 +31,16 @@ class Column:
         of_chat = {"text": chats.read_chat, "response": chats.read_reply}.get(job, cells.as_text)
         by_shape = {"chat": of_chat, "words": cells.joined_words, "passages": cells.joined_passages}
         convert = cells.as_label if job == "label" else by_shape.get(self.shape, cells.as_text)
-        at, title, flag = self.at, self.title, "--text-column" if job == "title" else f"--{job}-column"
+        flag = "--text-column" if job == "title" else f"--{job}-column"
+        return self.through(lambda value: convert(value, flag))
+
+    def through(self, convert: Callable[[Any], Any]) -> Reader:
+        """With the column's name in any fault."""
+        at, title = self.at, self.title
 
         def read(row: Sequence[Any]) -> Any:
             try:
-                return convert(row[at], flag)
+                return convert(row[at])
             except RowError as error:
                 raise RowError(f"{title} {error}") from None
 
@@ -78,6 +83,10 @@ class Column:
 
 def _shape(name: str, values: Sequence[Any]) -> Shape:
     """Under a name such as `text`, a string is never taken for the list that it spells."""
+    # A few odd cells are faults of their rows, and do not decide what the column is.
+    usual = [value for value in values if not _is_odd(name, value)]
+    if sum(value not in (None, "") for value in usual) >= len(values) - len(usual):
+        values = usual
     if any(isinstance(value, dict | tuple) for value in values):
         return "other"
     if lists := [value for value in values if isinstance(value, list)]:
@@ -91,6 +100,12 @@ def _shape(name: str, values: Sequence[Any]) -> Shape:
         return "plain" if shape == "other" else shape
     is_list_name = name in clues.CONTEXT_NAMES - {"context"} or name in clues.WORD_NAMES
     return _shape_of_lists(name, []) if is_list_name and any(map(cells.starts_as_list, filled)) else "plain"
+
+
+def _is_odd(name: str, value: Any) -> bool:
+    return isinstance(value, dict | tuple) or (
+        isinstance(value, list) and _shape_of_lists(name, [value]) == "other"
+    )
 
 
 def _shape_of_lists(name: str, lists: Sequence[list[Any]]) -> Shape:

@@ -28,6 +28,7 @@ class Options:
     split: str | None
     response_column: str | None
     wants_response: bool
+    keeps_malformed: bool = False  # rows, which otherwise stop the reading
 
 
 @dataclass(kw_only=True)
@@ -47,6 +48,10 @@ class Unreadable:
 
     def __str__(self) -> str:
         return "#"  # so that no guess takes the reason for the cell's words
+
+
+class BrokenRecord(Unreadable):
+    """In every cell of a row that cannot be read at all."""
 
 
 class Number(str):

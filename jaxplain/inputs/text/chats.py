@@ -47,7 +47,7 @@ class Turn(NamedTuple):
 class _Mark(NamedTuple):
     """Where a stretch of the user's text begins, with what stands before it in that text."""
 
-    turn: int
+    turn: int  # or past the last, a document
     stretch: Piece
     lead: Piece
 
@@ -99,7 +99,9 @@ class ChatTemplate:
                     marks.append(mark)
             return "".join(written)
 
-        whole = self._rendered([turn.with_content(joined, as_strings) for turn in turns], options)
+        plain = _with_documents(options, lambda _, text: joined(text))
+        whole = self._rendered([turn.with_content(joined, as_strings) for turn in turns], plain)
+        options = _with_documents(options, lambda number, text: marked(len(turns) + number, text))
         messages = [
             turn.with_content(lambda text, number=number: marked(number, text), as_strings)  # type: ignore[misc]
             for number, turn in enumerate(turns)
@@ -108,12 +110,13 @@ class ChatTemplate:
         stretches, numbers = (found := re.split(rf"{self._secret}m(\d+)\.", numbered))[::2], found[1::2]
         kept = [marks[int(number)] for number in numbers]
         # Many templates leave out what the assistant thought, or said beside a call.
-        dropped = {own.turn for own in marks if turns[own.turn].message["role"] != "assistant"}
+        optional = {number for number, turn in enumerate(turns) if turn.message["role"] == "assistant"}
+        dropped = {own.turn for own in marks} - optional
         dropped -= {own.turn for own in kept}
         if dropped or len(set(numbers)) < len(numbers) or self._shown("".join(stretches)) != whole:
             raise JaxplainError(
-                f"The chat template drops, repeats or rewrites a message of text {row}, so its tokens cannot be "
-                "traced. Give the messages as the model should read them."
+                f"The chat template drops, repeats or rewrites a message or document of text {row}, so its "
+                "tokens cannot be traced. Give the messages as the model should read them."
             )
         aliased = (self.control.sub(lambda found: self._aliases[found[0]], own) for own in stretches)
         return _pieces(kept, list(map(self._shown, aliased)))
@@ -151,6 +154,16 @@ class ChatTemplate:
         opening = before[max((found.start() for found in self.control.finditer(before)), default=0) :].strip()
         return (opening, closing.strip(), inviting.strip()) if opening else None
 
+    @cached_property
+    def takes_documents(self) -> bool:
+        documents = [{"title": "", "text": self._secret, "doc_id": 0}]
+        try:
+            return self._secret in self._rendered(
+                [{"role": "user", "content": "a"}], {"documents": documents}
+            )
+        except JaxplainError:
+            return False
+
     def has_rendered(self, text: str) -> bool:
         if not (self._tokenizer.chat_template and self._around_a_turn):
             return False
@@ -159,6 +172,19 @@ class ChatTemplate:
             return text.lstrip().startswith(opening)
         after = text.partition(opening)[2]
         return inviting in after or bool(closing) and after.rstrip().endswith(closing)
+
+
+def _with_documents(
+    options: Mapping[str, Any], written: Callable[[int, list[Piece]], str]
+) -> Mapping[str, Any]:
+    """Where their texts are pieces of the pair, with those written out."""
+    documents = options.get("documents")
+    if not (isinstance(documents, list) and documents and isinstance(documents[0], Mapping)):
+        return options
+    if not isinstance(documents[0].get("text"), Piece):
+        return options
+    each = [{**own, "text": written(number, [own["text"]])} for number, own in enumerate(documents)]
+    return {**options, "documents": each}
 
 
 def _marks(turn: int, piece: Piece) -> Iterator[_Mark]:

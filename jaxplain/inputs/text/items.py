@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 from jaxplain.basics.errors import JaxplainError
-from jaxplain.inputs.rows import Item, source_sequence
+from jaxplain.inputs.rows import BETWEEN_MESSAGES, Item, source_sequence
 from jaxplain.inputs.text.chats import BETWEEN_PARTS
+from jaxplain.inputs.text.documents import check_id, check_roles, place_documents
 from jaxplain.inputs.text.encoding import check_text
-from jaxplain.inputs.text.prompts import BETWEEN_MESSAGES, texts_of
+from jaxplain.inputs.text.prompts import texts_of
 from jaxplain.inputs.text.sources import UNITS, read_division
 
 MOST_MESSAGES = 100_000  # in a chat
@@ -51,7 +52,11 @@ def _checked_message(message: Any, what: str) -> tuple[str, str]:
                 f"A message of {what.lower()} has the part {part!r:.60}. jaxplain reads only text, so give each "
                 "part as {'type': 'text', 'text': ...}."
             )
-    texts = texts_of(message) if isinstance(content, list | tuple | None) else [content]
+    if not isinstance(content, str | list | tuple | None):
+        raise JaxplainError(
+            f"A {role}'s message of {what.lower()} has the 'content' {content!r:.60}. Give a string."
+        )
+    texts = texts_of(message)
     return role, BETWEEN_PARTS.join(check_text(own, f"A message of {what.lower()}") for own in texts)
 
 
@@ -74,6 +79,37 @@ def _read_chat(item: Item, chat: Any, is_answered: bool) -> None:
     item.messages, item.chat = tuple(messages), None if is_plain else tuple(chat)
 
 
+def _read_tools(tools: Any, row: int) -> list[Any]:
+    if not (
+        isinstance(tools, list | tuple) and all(isinstance(own, Mapping) or callable(own) for own in tools)
+    ):
+        raise JaxplainError(
+            f"The tools of text {row} are {tools!r:.60}. Give a list of JSON schemas or functions."
+        )
+    if not any(map(callable, tools)):
+        return list(tools)
+    from transformers.utils import get_json_schema  # late, since it takes seconds
+
+    # A saved run knows its tools by their repr, which for a function changes with the process.
+    return [get_json_schema(own) if callable(own) else own for own in tools]
+
+
+def _read_request(item: Item) -> None:
+    """What only a model that writes takes."""
+    if item.id is not None:
+        item.id = check_id(item.id, f"The id of text {item.row}")
+    if item.tools is not None and (tools := _read_tools(item.tools, item.row)):
+        item.chat_options = {**(item.chat_options or {}), "tools": tools}
+    item.tools = None
+    check_roles(item)
+    if (item.documents is not None or item.cite_roles) and not isinstance(item.sources, str | None):
+        raise JaxplainError(
+            "With documents or cite_roles, sources is a unit such as 'sentence', and not spans."
+        )
+    if item.documents is not None:
+        place_documents(item)
+
+
 def check_texts(item: Item, takes_chats: bool, writes: bool) -> Item:
     """Reads, in place, those of its fields that are texts or divide them, as the user gave them."""
     if takes_chats and is_chat(item.text):
@@ -83,9 +119,11 @@ def check_texts(item: Item, takes_chats: bool, writes: bool) -> Item:
         item.pair = check_text(item.pair, f"Pair {item.row}")
     if item.response is not None:
         item.response = check_text(item.response, f"Response {item.row}")
+    if writes:
+        _read_request(item)
     if item.sources is not None:
-        passage = item.pair or "" if source_sequence(item.pair) else item.text
-        item.sources = read_division(item.sources, passage, f"The sources of row {item.row}")
+        passage, units = item.passage(source_sequence(item.pair)), (*UNITS, "document") if writes else UNITS
+        item.sources = read_division(item.sources, passage, f"The sources of row {item.row}", units)
     if item.statements is not None:
         if not isinstance(item.statements, str) and item.response is None:
             raise JaxplainError("Spans of statements need the response that they lie in. Give responses too.")

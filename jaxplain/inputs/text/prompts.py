@@ -1,7 +1,7 @@
 """From a question, its context and a response to a decoder's tokens, by way of the chat template."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,23 +12,24 @@ from typing import Any
 
 import numpy as np
 import tokenizers
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxplain.basics.errors import JaxplainError, summary
 from jaxplain.basics.ragged import bounds_of
-from jaxplain.inputs.rows import RESPONSE, Item, Span, source_sequence
+from jaxplain.inputs.rows import BETWEEN_MESSAGES, RESPONSE, Item, Span
 from jaxplain.inputs.text.chats import BETWEEN_PARTS, ChatTemplate, Piece, Turn, joined
+from jaxplain.inputs.text.documents import citable, stretches_of
 from jaxplain.inputs.text.encoding import Settings, TextEncoder, Tokenizer, check_text, without_offsets
-from jaxplain.inputs.text.sources import Deleter, with_sources
+from jaxplain.inputs.text.sources import deleting, with_sources
 from jaxplain.inputs.text.tokens import Encoded, Tokens
 from jaxplain.inputs.text.words import group_words, words_of_one
 
 USUAL_TEMPLATE = "Context: {pair}\n\nQuery: {text}"
-BETWEEN_MESSAGES = "\n\n"  # in a chat's `text`
 UNANSWERED_CALL = "it ends in a tool call. Add the call's result, or give the call as the text of a response"
 _UNREAD_CALLS = (
     "The model's chat template has no place for tool calls, so the model reads the chat without them."
 )
+_UNREAD_TOOLS = "The model's chat template has no place for tools, so the model reads the chat without them."
 _FIELDS = ("text", "pair")  # by sequence id
 
 
@@ -68,7 +69,9 @@ class PromptEncoder(TextEncoder):
         super().__init__(tokenizer, Settings(feeds_token_types=False, splits_markers=True))
         self.has_chat_template, secret = bool(tokenizer.chat_template), secrets.token_hex(16)
         self.fingerprint += str(tokenizer.chat_template)
-        self._writes_calls = "tool_calls" in str(tokenizer.chat_template)
+        self._writes_calls, self._writes_tools = (
+            own in str(tokenizer.chat_template) for own in ("tool_calls", "tools")
+        )
         controls = {index: own for index, own in tokenizer.added_tokens_decoder.items() if own.special}
         self._aliases = {own.content: f"<{secret}{index}>" for index, own in controls.items()}
         self._backend.add_tokens(
@@ -96,13 +99,10 @@ class PromptEncoder(TextEncoder):
     def prompt(self, item: Item) -> Encoded:
         """With its sources. A given response is tokenised with it, as the one text that they are."""
         pieces, opening = self._pieces(item), self._opening(item)
-        text = self.traced(pieces, opening)
-        text = with_sources(
-            text, item, item.sources or ("sentence" if source_sequence(item.pair) else "word")
-        )
-        passage = item.pair or "" if source_sequence(item.pair) else item.text
-        deleter = Deleter(passage, text.source_spans)
-        rewritten = partial(self._rewritten, pieces, opening, text, source_sequence(item.pair), deleter)
+        text = replace(self.traced(pieces, opening), documents=citable(item))
+        division = item.sources or ("word" if text.documents is None else "sentence")
+        text = with_sources(text, item, division, stretches_of(item, text.documents))
+        rewritten = partial(self._rewritten, pieces, opening, text, deleting(item, text))
         asked = joined([piece for piece in pieces if piece.sequence != RESPONSE])
         return replace(
             text, rewritten=rewritten, response=item.response, prompt=asked, notes=self._notes(item)
@@ -110,7 +110,9 @@ class PromptEncoder(TextEncoder):
 
     def _notes(self, item: Item) -> tuple[str, ...]:
         has_calls = any(message.get("tool_calls") for message in item.chat or ())
-        return (_UNREAD_CALLS,) if has_calls and not self._writes_calls else ()
+        notes = [_UNREAD_CALLS] if has_calls and not self._writes_calls else []
+        has_tools = (item.chat_options or {}).get("tools")
+        return (*notes, _UNREAD_TOOLS) if has_tools and not self._writes_tools else tuple(notes)
 
     def conversation(self, item: Item) -> Encoded:
         """For a model that judges a chat: all its turns, and no invitation to answer after the assistant's."""
@@ -150,7 +152,9 @@ class PromptEncoder(TextEncoder):
         word_spans = words.spans + np.repeat(starts, np.diff(words.bounds))[:, None]
         return Encoded(_tokens(ids, sequences, word_ids), offsets, word_spans)
 
-    def answered(self, prompt: Encoded, ids: Sequence[int]) -> Encoded:
+    def answered(
+        self, prompt: Encoded, ids: Sequence[int], log_probabilities: Float[np.ndarray, " n"]
+    ) -> Encoded:
         """A generated response comes as ids, which tokenising its text might not give back."""
         response, offsets = self._decoded(ids)
         found = self._backend.encode(response, add_special_tokens=False)
@@ -167,6 +171,7 @@ class PromptEncoder(TextEncoder):
             offsets=np.concatenate([prompt.offsets, spans]),
             word_spans=np.concatenate([prompt.word_spans, words.spans]),
             response=response,
+            written=log_probabilities,
             rewritten=lambda removed: np.concatenate([without(removed[:size]), own["input_ids"]]),
         )
 
@@ -190,15 +195,16 @@ class PromptEncoder(TextEncoder):
         pieces: list[Piece],
         opening: list[int],
         text: Encoded,
-        sequence: int,
-        deleter: Deleter,
+        deleted: Callable[[Int[np.ndarray, " sources"]], list[Bool[np.ndarray, " _"]]],
         removed: Bool[np.ndarray, " N"],
     ) -> Int[np.ndarray, " n"]:
         """The response keeps its tokens, even where the shorter prompt would run into it."""
-        kept = ~deleter(np.unique(text.tokens["source_ids"][removed]))
+        kept = dict(enumerate(~own for own in deleted(text.tokens["source_ids"][removed])))
         response = text.tokens["input_ids"][text.tokens["sequence_ids"] == RESPONSE].tolist()
         texts = [
-            "".join(compress(piece.text, kept[piece.start :])) if piece.sequence == sequence else piece.text
+            "".join(compress(piece.text, kept[piece.sequence][piece.start :]))
+            if piece.sequence in kept
+            else piece.text
             for piece in pieces
         ]
         ids = self._checked(self.bare("".join(texts))[0])
@@ -226,12 +232,23 @@ class PromptEncoder(TextEncoder):
         response = [Piece(item.response, RESPONSE)] if item.response else []
         if item.rendered:
             return self._as_rendered(item) + response
-        turns, options = _turns(item), item.chat_options or {}
+        turns, options = self._turns_and_options(item)
         if not (self.has_chat_template or item.messages or options):
             return turns[0].texts[0] + response
         if response and (pieces := self._with_answer(turns, response[0], options, item.row)):
             return pieces
         return self.chat.pieces(turns, {"add_generation_prompt": True, **options}, item.row) + response
+
+    def _turns_and_options(self, item: Item) -> tuple[list[Turn], Mapping[str, Any]]:
+        """Documents go where the chat template has a place for them, unless the user's template names one."""
+        if not (item.document_fields and item.template is None and self.chat.takes_documents):
+            return _turns(item), item.chat_options or {}
+        spans = [own.span for own in item.documents or () if own.sequence == 1]
+        documents = [
+            {**fields, "text": Piece(fields["text"], 1, start)}
+            for fields, (start, _) in zip(item.document_fields, spans, strict=True)
+        ]
+        return _turns(replace(item, pair=None)), {**(item.chat_options or {}), "documents": documents}
 
     def _with_answer(
         self, turns: list[Turn], response: Piece, options: Mapping[str, Any], row: int

@@ -1,9 +1,9 @@
 """Dividing a text into sources or statements, and finding their tokens."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,17 @@ import sentencex
 from jaxtyping import Bool, Int
 
 from jaxplain.basics.errors import JaxplainError, check_choice
-from jaxplain.inputs.rows import Division, Item, Span, source_sequence
+from jaxplain.inputs.rows import Division, Item, Span, Stretch, source_sequence
 from jaxplain.inputs.text.spans import read_spans
 from jaxplain.inputs.text.tokens import Encoded
 from jaxplain.inputs.text.words import trimmed
 
 UNITS = ("word", "sentence", "paragraph")
 _LIST_MARK = re.compile(r"[\s#*>-]*(\d+(\.\d+)*|[a-z]|[ivx]+)[.)]\**\s*", re.IGNORECASE)  # is no sentence
+
+
+def whole_passage(item: Item) -> Stretch:
+    return Stretch(sequence := source_sequence(item.pair), 0, len(item.passage(sequence)))
 
 
 def _sentences(text: str) -> Iterable[Span]:
@@ -32,12 +36,13 @@ def _paragraphs(text: str) -> Iterable[Span]:
     return pairwise([0, *(found.end() for found in re.finditer(r"\n\s*\n", text)), len(text)])
 
 
+_DIVIDERS = {"sentence": _sentences, "paragraph": _paragraphs, "document": lambda text: [(0, len(text))]}
+
+
 def divided(text: str, division: Division, words: Sequence[Span]) -> list[Span]:
     if isinstance(division, tuple):
         return list(division)
-    stretches = (
-        words if division == "word" else _sentences(text) if division == "sentence" else _paragraphs(text)
-    )
+    stretches = words if division == "word" else _DIVIDERS[division](text)
     return [(start, end) for start, end in (trimmed(text, *own) for own in stretches) if start < end]
 
 
@@ -70,18 +75,48 @@ def owners(text: str, offsets: Int[np.ndarray, "N 2"], spans: Sequence[Span]) ->
     return np.where(first >= 0, first, owner[np.maximum(ends - 1, starts)])
 
 
-def with_sources(text: Encoded, item: Item, division: Division | None) -> Encoded:
+def with_sources(
+    text: Encoded, item: Item, division: Division | None, stretches: Sequence[Stretch] | None = None
+) -> Encoded:
+    """Each of the `stretches` is divided by itself. By default there is one: the pair, or else the text."""
     if division is None:
         return text
-    sequence = source_sequence(item.pair)
-    passage = item.pair or "" if sequence else item.text
-    spans, inside = (
-        divided(passage, division, text.words_of(sequence)),
-        text.tokens["sequence_ids"] == sequence,
-    )
-    source_ids = np.full(len(inside), -1, np.int32)
-    source_ids[inside] = owners(passage, text.offsets[inside], spans)
-    return replace(text, tokens=text.tokens | {"source_ids": source_ids}, source_spans=tuple(spans))
+    source_ids, (starts, ends) = np.full(len(text.offsets), -1, np.int32), text.offsets.T
+    spans: list[Span] = []
+    homes: list[Stretch] = []
+    for stretch in [whole_passage(item)] if stretches is None else stretches:
+        sequence, start, end, _ = stretch
+        passage, words = (
+            item.passage(sequence)[start:end],
+            text.words_of(sequence) if division == "word" else [],
+        )
+        words = [(max(a - start, 0), min(b, end) - start) for a, b in words if a < end and b > start]
+        own = divided(passage, division, words)
+        touches = ((ends > start) & (starts < end)) | ((starts >= start) & (ends <= end))
+        inside = touches & (text.tokens["sequence_ids"] == sequence) & (source_ids < 0)
+        numbers = owners(passage, text.offsets[inside].clip(start, end) - start, own)
+        source_ids[inside] = np.where(numbers < 0, -1, numbers + len(spans))
+        spans += [(start + a, start + b) for a, b in own]
+        homes += [stretch] * len(own)
+    tokens = text.tokens | {"source_ids": source_ids}
+    return replace(text, tokens=tokens, source_spans=tuple(spans), source_stretches=tuple(homes))
+
+
+def deleting(item: Item, text: Encoded) -> Callable[[Int[np.ndarray, " n"]], list[Bool[np.ndarray, " _"]]]:
+    """From some of the sources, to the characters of the text and of the pair that go with them."""
+    deleters = []
+    for stretch, group in groupby(range(len(text.source_spans)), text.source_stretches.__getitem__):
+        (sequence, start, end, _), numbers = stretch, list(group)
+        spans = [(text.source_spans[own][0] - start, text.source_spans[own][1] - start) for own in numbers]
+        deleters.append((stretch, numbers, Deleter(item.passage(sequence)[start:end], spans)))
+
+    def deleted(sources: Int[np.ndarray, " n"]) -> list[Bool[np.ndarray, " _"]]:
+        gone = [np.zeros(len(item.passage(sequence)), bool) for sequence in (0, 1)]
+        for (sequence, start, end, _), numbers, deleter in deleters:
+            gone[sequence][start:end] = deleter(np.flatnonzero(np.isin(numbers, sources)))
+        return gone
+
+    return deleted
 
 
 class Deleter:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.basics.ragged import Ragged, bounds_of
-from jaxplain.inputs.rows import Span
+from jaxplain.inputs.rows import Document, Span, Stretch
 from jaxplain.inputs.token_fields import PADDING
 
 Tokens = dict[str, Int[np.ndarray, " N"]]  # one unpadded text, under the names that a batch uses
@@ -39,7 +39,10 @@ class Encoded:
     keeps_end: bool = False  # when it is cut
     truncated: bool = False
     source_spans: tuple[Span, ...] = ()
+    source_stretches: tuple[Stretch, ...] = ()  # in which each lies
+    documents: tuple[Document, ...] | None = None  # that its response may cite
     response: str | None = None
+    written: Float[np.ndarray, " n"] | None = None  # the log-probability of each token that was generated
     prompt: str = ""  # all that stands before the response, as the encoder reads it
     lead: int = 0  # special tokens that a cut counts as part of the first text
     every_word: "EveryWord | None" = None  # of a text that was cut

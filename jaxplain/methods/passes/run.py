@@ -106,8 +106,9 @@ class Run:
     ) -> Array:
         """The scalar y of each text, as [S]; 0 where the row has no text."""
         if isinstance(self.target, Outputs):
-            logits = self.task.logits_for(self.model, logits, self.target, rules or Rules(self.config))
-            y = self.task.scalar(logits, self.row, self.target, objective)
+            y = self.task.explained(
+                self.model, logits, self.row, self.target, objective, rules or Rules(self.config)
+            )
         elif objective == "logit":
             y = jax.vmap(self.target)(self.task.function_input(self.model, logits, self.row, rules))
         else:

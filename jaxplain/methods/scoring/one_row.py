@@ -25,6 +25,7 @@ from jaxplain.models.row import Row
 from jaxplain.models.targets.target import (
     NO_TERM,
     Outputs,
+    Reserved,
     Target,
     TargetLike,
     is_in_range,
@@ -79,6 +80,8 @@ def explain_row(
 
     # Some methods would rank a text's tokens even where it has no prediction to explain.
     finite = jnp.isfinite(forward.logits).all(-1)
+    if apart and config.predicts_next_token:  # the host knows, and a method may have no use for this pass
+        finite = jnp.ones_like(row.real)
     valid = row.per_text(~finite) == 0 if config.reads_every_token else finite
     if callable(target):
         valid &= jnp.isfinite(jax.vmap(target)(task.function_input(model, forward.logits, row, None)))
@@ -177,10 +180,16 @@ def explain_step(
     results = [
         own if isinstance(own.scores, ByText) else own._replace(scores=ByToken(own.scores)) for own in results
     ]
+    if apart and model.config.predicts_next_token:
+        return PassResults(None, None, results)
     evidence = task_of(model.config).evidence(model, logits, row, prediction)
     return PassResults(evidence, prediction.shifted(-row.starts), results)
 
 
 def apart_step(model: Transformer, row: Row, outputs: Outputs, shared: Any, at_once: int) -> PassResults:
-    count = jax.tree.leaves(outputs)[0].shape[1]
-    return explain_step(model, row, outputs, shared, max(at_once // count, 1), apart=True)
+    return explain_step(model, row, outputs, shared, max(at_once // side_by_side(outputs), 1), apart=True)
+
+
+def side_by_side(outputs: Outputs) -> int:
+    """How many of a text's outputs are in memory together."""
+    return 1 if isinstance(outputs, Reserved) else jax.tree.leaves(outputs)[0].shape[1]

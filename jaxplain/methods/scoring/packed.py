@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-import jax
 import numpy as np
 
 from jaxplain.basics.arrays import entry
 from jaxplain.inputs.text.tokens import Tokens, length, stack
 from jaxplain.methods.scoring.binding import BoundMethod
 from jaxplain.methods.scoring.dispatch import removal_contexts
-from jaxplain.methods.scoring.one_row import PassResults, apart_step, call_padded, explain_step
+from jaxplain.methods.scoring.one_row import PassResults, apart_step, call_padded, explain_step, side_by_side
 from jaxplain.models.targets.target import Outputs, Target, split
 from jaxplain.models.targets.task import task_of
 from jaxplain.runtime.engine import Engine, Work
@@ -39,7 +38,7 @@ class PackedTexts:
         packs = task_of(self.model.config).packs and all(bound.packs for bound in methods)
         variants = max((bound.variants for bound in methods), default=1)
         if self.apart and outputs:
-            variants *= jax.tree.leaves(outputs)[0].shape[1]
+            variants *= side_by_side(outputs)
         step = apart_step if self.apart else explain_step
         return self.engine.run(
             Work(step, self.tokens, outputs, (function, methods), packs, variants), self.on_progress

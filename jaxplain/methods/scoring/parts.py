@@ -6,18 +6,24 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from jaxplain.inputs.text.tokens import Encoded, length
 from jaxplain.methods.scoring.binding import BoundMethod
 from jaxplain.methods.scoring.diagnostics import Diagnosed, Diagnostics
 from jaxplain.methods.scoring.dispatch import Scored, score, search
 from jaxplain.methods.scoring.packed import PackedTexts
-from jaxplain.methods.scoring.registry import SearchMethod
+from jaxplain.methods.scoring.registry import PassMethod, SearchMethod
 from jaxplain.models.targets.target import Outputs
 from jaxplain.runtime.engine import Engine
 from jaxplain.runtime.logit_cache import LogitCache, alone
 from jaxplain.runtime.logit_requests import RemovalContext
-from jaxplain.runtime.outputs import by_shape
+from jaxplain.runtime.outputs import by_shape, by_width
+
+
+def _takes_one_pass(bound: BoundMethod) -> bool:
+    """A method that loops over changed rows shares their forward passes only among outputs that run side by side."""
+    return isinstance(bound.method, PassMethod) and bound.variants == 1 and bound.base is None
 
 
 def score_parts(
@@ -28,23 +34,32 @@ def score_parts(
     methods: Mapping[str, BoundMethod],
     groups: Sequence[Sequence[str]] = (),
     on_progress: Callable[[float], None] | None = None,
+    known: list[Float[np.ndarray, " K"]] | None = None,
 ) -> Scored:
-    """For each text: its K log-probabilities as `logits`, its [K, M] outputs, and scores as [*layers, K, T]."""
+    """For each text: its K log-probabilities as `logits`, its [K, M] outputs, and scores as [*layers, K, T].
+
+    A decoder's log-probabilities are `known` already.
+    """
     config, tokens = engine.model.config, [text.tokens for text in texts]
     searches = {key: bound for key, bound in methods.items() if isinstance(bound.method, SearchMethod)}
     others = {key: bound for key, bound in methods.items() if key not in searches}
-    log_probabilities = [np.zeros(len(own.counted)) for own in outputs]
-    classes = [np.zeros_like(own.counted, np.int32) for own in outputs]
+    log_probabilities = known or [np.zeros(len(own.counted)) for own in outputs]
+    classes = [own.classes if known else np.zeros_like(own.counted, np.int32) for own in outputs]
     scores: dict[str, dict[int, np.ndarray]] = {key: {} for key in others}
     diagnostics: dict[str, Any] = {}
     seconds, done = defaultdict[str, float](float), 0
 
-    for shares, pieces, stacked in by_shape(tokens, outputs, cache.max_length, config.save_memory):
+    if known and all(map(_takes_one_pass, others.values())):
+        shapes = by_width(tokens, outputs) if others else iter(())
+    else:
+        shapes = by_shape(tokens, outputs, cache.max_length, config.save_memory)
+    for shares, pieces, stacked in shapes:
         found = score(PackedTexts(engine, pieces, apart=True), others, stacked, groups)
         for number, (text, window, numbers) in enumerate(shares):
             count, terms = len(numbers), min(classes[text].shape[1], stacked.counted.shape[-1])
-            log_probabilities[text][numbers] = found.logits[number][:count]
-            classes[text][numbers, :terms] = found.prediction.classes[number][:count, :terms]
+            if not known:
+                log_probabilities[text][numbers] = found.logits[number][:count]
+                classes[text][numbers, :terms] = found.prediction.classes[number][:count, :terms]
             for key, result in found.results.items():
                 own = result.scores[number]
                 shape = *own.shape[:-2], len(classes[text]), length(tokens[text])

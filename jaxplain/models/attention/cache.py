@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -41,8 +41,9 @@ class Cache(NamedTuple):
     @classmethod
     def empty(cls, config: Config, capacity: int) -> Self:
         shape = config.key_heads or config.heads, capacity, config.head_width
-        keys, values = ([jnp.zeros(shape, cache_type(config)) for _ in range(config.layers)] for _ in "kv")
-        return cls(keys, values, jnp.zeros(capacity, jnp.int32))
+        zeros: Any = np.zeros if platform().is_cpu else jnp.zeros  # NumPy's need no compiled program
+        keys, values = ([zeros(shape, cache_type(config)) for _ in range(config.layers)] for _ in "kv")
+        return cls(keys, values, zeros(capacity, np.int32))
 
     @classmethod
     def of(cls, blocks: list[Heads], positions: Int[Array, " n"], dtype: DTypeLike) -> Self:

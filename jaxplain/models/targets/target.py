@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxplain.basics.errors import JaxplainError, check_count
+from jaxplain.basics.looping import map_first
 from jaxplain.models.config import Config
 from jaxplain.models.row import Row, over_rows
 from jaxplain.models.targets.target_function import LogitFunction
@@ -53,6 +54,12 @@ class Outputs(NamedTuple):
         return self._replace(positions=jnp.where(self.positions == NO_TERM, NO_TERM, moved))
 
 
+class Reserved(Outputs):
+    """With room for more outputs and terms than a text has. Only the real ones, which come first, cost time."""
+
+    __slots__ = ()
+
+
 Target = Outputs | LogitFunction | None  # None is the model's own prediction
 
 
@@ -62,8 +69,11 @@ def split(target: Target) -> tuple[Outputs | None, LogitFunction | None]:
 
 
 def over_outputs(function: Callable[[Outputs], PyTree], target: Outputs) -> PyTree:
-    """`function(output)`, stacked over K. What does not depend on the output is computed once, by `vmap`."""
-    return over_rows(function, jax.tree.map(lambda x: x.swapaxes(0, 1), target))
+    """`function(output)`, stacked over K. What does not depend on the output is computed once."""
+    each = jax.tree.map(lambda x: x.swapaxes(0, 1), target)
+    if isinstance(target, Reserved):
+        return map_first(function, each, target.counted.any((0, 2)).sum())
+    return over_rows(function, each)
 
 
 def class_count(config: Config) -> int:

@@ -226,20 +226,20 @@ class Task(ABC):
         """What is explained of one output."""
         if kind == "logit" or not self.has_probabilities:
             return self.logit(logits, row, output)
-        log_odds = self.log_odds(logits, row, output)
-        if kind == "log_odds":
-            return log_odds
-        log_probability = jax.nn.log_sigmoid(log_odds)
-        if kind == "log_probability":
-            return log_probability
-        return -log_probability if kind == "loss" else jnp.exp(log_probability)
+        return from_log_odds(self.log_odds(logits, row, output), kind)
+
+    def explained(
+        self, model: Transformer, result: Logits, row: Row, output: Outputs, kind: Scalar, rules: Rules
+    ) -> Float[Array, " S"]:
+        """The same, from the result of the model's pass."""
+        return self.scalar(self.logits_for(model, result, output, rules), row, output, kind)
 
     def output_log_probabilities(
         self, model: Transformer, result: Logits, row: Row, target: Outputs
     ) -> Float[Array, "S K"]:
         def of_output(output: Outputs) -> Float[Array, " S"]:
-            logits = self.logits_for(model, result, output, Rules(self.config))
-            return jnp.where(row.has_text, self.scalar(logits, row, output, "log_probability"), 0)
+            own = self.explained(model, result, row, output, "log_probability", Rules(self.config))
+            return jnp.where(row.has_text, own, 0)
 
         return over_outputs(of_output, target).T
 
@@ -292,6 +292,15 @@ def task_of(config: Config) -> Task:
             "Load it without `task`."
         )
     return kind(config)
+
+
+def from_log_odds(log_odds: Float[Array, " S"], kind: Scalar) -> Float[Array, " S"]:
+    if kind == "log_odds":
+        return log_odds
+    log_probability = jax.nn.log_sigmoid(log_odds)
+    if kind == "log_probability":
+        return log_probability
+    return -log_probability if kind == "loss" else jnp.exp(log_probability)
 
 
 def check_range(values: Int[Any, "..."], size: int, least: int = 0) -> None:

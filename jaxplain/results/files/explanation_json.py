@@ -10,18 +10,23 @@ from jaxplain.basics.atomic import replacing
 from jaxplain.basics.errors import check_format_version
 from jaxplain.basics.strict_json import damaged, parse_object, plain, reading, to_json
 from jaxplain.results.columns import FIELDS, explanation_of
-from jaxplain.results.explanation import Explanation, Output, passages_of
+from jaxplain.results.explanation import Explanation, Output, passages_of, source_sequences
 
 FORMAT = 3
 _OPTIONAL = FIELDS[FIELDS.index("messages") :]  # written only where they hold something
 SCORE_FIELDS = ("scores", "word_scores", "source_scores")
 
 
+def _output_fields(output: Output) -> dict[str, Any]:
+    left_out = ("support", "citations") if output.support is None else ()
+    return {name: own for name, own in vars(output).items() if name not in left_out}
+
+
 def explanation_to_json(record: Explanation) -> dict[str, Any]:
     values = {name: getattr(record, name) for name in FIELDS} | {
-        "outputs": [vars(own) for own in record.outputs]
+        "outputs": list(map(_output_fields, record.outputs))
     }
-    written = {name: own for name, own in values.items() if name not in _OPTIONAL or own or own == ""}
+    written = {name: own for name, own in values.items() if name not in _OPTIONAL or own or own in ("", 0)}
     # A number that is not finite becomes its word, which float() reads back.
     return {"format": FORMAT} | plain(written, str)
 
@@ -75,11 +80,15 @@ def _check_lengths(record: Explanation) -> None:
     for method, matrix in record.interactions.items():
         if matrix.shape != (record.word_sequence_ids.count(0), record.word_sequence_ids.count(1)):
             raise ValueError(f"the interactions of {method!r} do not match its words")
+    if len(record.source_documents) != len(record.sources) * bool(record.documents) or not all(
+        0 <= own < len(record.documents) for own in record.source_documents
+    ):
+        raise ValueError("its sources do not match its documents")
     if len(record.contrast) not in (0, 2):
         raise ValueError("its contrast does not name two classes")
     sequences = passages_of(record)
     if any(sequence not in (-1, *sequences) for sequence in record.sequence_ids) or any(
-        sequence not in sequences for sequence in record.word_sequence_ids
+        sequence not in sequences for sequence in (*record.word_sequence_ids, *source_sequences(record))
     ):
         raise ValueError("its sequence ids point at a text that it lacks")
 

@@ -10,8 +10,8 @@ import numpy as np
 from jaxplain.basics.atomic import replacing
 from jaxplain.basics.errors import JaxplainError, check_choice, import_extra
 from jaxplain.basics.escaping import encodable, spreadsheet_text
-from jaxplain.inputs.rows import Span, source_sequence
-from jaxplain.results.explanation import Explanation
+from jaxplain.inputs.rows import Span
+from jaxplain.results.explanation import Explanation, source_sequences
 from jaxplain.results.files import explanation_json, report_json
 from jaxplain.results.report import Report
 
@@ -20,6 +20,7 @@ _OF_TEXT = ["label", "probability", "target_label", "gold", "answer", "truncated
 _LONG = ["skipped", "notes", "model", "text", "pair"]
 _OF_OUTPUT = ["output", "output_text", "output_label", "output_probability", "response"]
 _MEANING = ["target_kind", "contrast", "objective", "signed", "gold_answers"]
+_CITING = ["id", "output_support", "output_cites"]
 _OF_RESULT = ["method", "metric", "mean", "ci95_low", "ci95_high", "n", "higher_is_better", "seconds"]
 _OF_TEST = ["difference", "p_value", "p_holm", "better"]
 _TESTS = ["target_kind", "objective", "against", *_OF_TEST, *(f"random_{name}" for name in _OF_TEST)]
@@ -31,7 +32,7 @@ def _of_score(unit: str) -> list[str]:
 
 def _units(record: Explanation, unit: str) -> tuple[list[str], list[int], list[Span]]:
     if unit == "source":
-        return record.sources, [source_sequence(record.pair)] * len(record.sources), record.source_offsets
+        return record.sources, source_sequences(record), record.source_offsets
     if unit == "word":
         return record.words, record.word_sequence_ids, record.word_offsets
     return record.tokens, record.sequence_ids, record.offsets
@@ -43,13 +44,19 @@ def _score_rows(record: Explanation, unit: str) -> Iterator[Row]:
         {"position": position, unit: name, "sequence": sequence, "start": start, "end": end}
         for position, (name, sequence, (start, end)) in enumerate(zip(*_units(record, unit), strict=True))
     ]
-    about = {name: getattr(record, name) for name in ("row", *_OF_TEXT, "target_kind")}
+    for place, number in zip(places, record.source_documents if unit == "source" else (), strict=False):
+        place["document"] = record.documents[number].id
+    about = {name: getattr(record, name) for name in ("row", "id", *_OF_TEXT, "target_kind")}
     about["contrast"] = " rather than ".join(record.contrast) or None
     holders: list[Any] = [*record.outputs] or [record]
     for number, holder in enumerate(holders):
         if record.outputs:
             about["output"] = number
-            about |= {f"output_{name}": getattr(holder, name) for name in ("text", "label", "probability")}
+            about |= {
+                f"output_{name}": getattr(holder, name)
+                for name in ("text", "label", "probability", "support")
+            }
+            about["output_cites"] = " | ".join(dict.fromkeys(str(own.id) for own in holder.citations)) or None
         scores = getattr(holder, "scores" if unit == "token" else f"{unit}_scores")
         if not (scores and places):
             yield dict(about)
@@ -113,7 +120,7 @@ def _csv_rows(records: Iterable[Explanation]) -> Iterator[Row]:
 
 
 def write_explanations_csv(records: Iterable[Explanation], path: str | Path) -> None:
-    columns = [*_of_score("word"), *_OF_TEXT, *_LONG, "format", *_OF_OUTPUT, *_MEANING]
+    columns = [*_of_score("word"), *_OF_TEXT, *_LONG, "format", *_OF_OUTPUT, *_MEANING, *_CITING]
     _write_csv(columns, _csv_rows(records), explanation_json.FORMAT, path)
 
 
@@ -136,7 +143,8 @@ def _frame(columns: list[str], rows: Iterable[Row]) -> Any:
 def explanations_frame(records: Iterable[Explanation], unit: str) -> Any:
     check_choice("unit", unit, ("word", "token", "source"))
     rows = (row | long for own in records for long in [_long_cells(own)] for row in _score_rows(own, unit))
-    return _frame([*_of_score(unit), *_OF_TEXT, *_LONG, *_OF_OUTPUT, *_MEANING], rows)
+    columns = [*_of_score(unit), *_OF_TEXT, *_LONG, *_OF_OUTPUT, *_MEANING, *_CITING]
+    return _frame([*columns, "document"] if unit == "source" else columns, rows)
 
 
 def report_frame(report: Report, per_text: bool) -> Any:

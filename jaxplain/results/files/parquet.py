@@ -15,6 +15,7 @@ from jaxplain.basics.errors import JaxplainError, check_format_version, import_e
 from jaxplain.basics.escaping import encodable
 from jaxplain.basics.ragged import Ragged, Substrings, bounds_of, ranges
 from jaxplain.basics.strict_json import damaged, reading
+from jaxplain.inputs.rows import Id
 from jaxplain.results.columns import ByMethod, Chunk, Columns, chunks_of
 from jaxplain.results.explanation import Explanation
 from jaxplain.results.files.explanation_json import FORMAT, SCORE_FIELDS, explanation_from_json
@@ -33,6 +34,9 @@ def _schema(arrow: ModuleType) -> Any:
     text, whole, real, many = arrow.string(), arrow.int64(), arrow.float64(), arrow.list_
     scores = many(arrow.struct({"method": text, "layers": whole, "values": many(real)}))
     output = {"text": text, "span": many(whole), "label": text, "probability": real}
+    named = {"id": text, "id_is_number": arrow.bool_()}
+    citation = arrow.struct(named | {"text": text, "span": many(whole), "score": real})
+    cited = {"support": real, "citations": many(citation)}
     columns = {
         "row": whole,
         "model": text,
@@ -61,7 +65,7 @@ def _schema(arrow: ModuleType) -> Any:
         "skipped": text,
         "messages": many(arrow.struct({"role": text, "content": text})),
         "response": text,
-        "outputs": many(arrow.struct(output | dict.fromkeys(SCORE_FIELDS, scores))),
+        "outputs": many(arrow.struct(output | dict.fromkeys(SCORE_FIELDS, scores) | cited)),
         "sources": many(text),
         "source_offsets": many(many(whole)),
         "source_scores": scores,
@@ -72,6 +76,9 @@ def _schema(arrow: ModuleType) -> Any:
         "signed": many(arrow.struct({"method": text, "value": arrow.bool_()})),
         "gold_answers": many(text),
         "unexplained": many(many(whole)),
+        **named,
+        "documents": many(arrow.struct(named | {"title": text, "sequence": whole, "span": many(whole)})),
+        "source_documents": many(whole),
     }
     return arrow.schema(columns)
 
@@ -119,7 +126,7 @@ def _scores(arrow: ModuleType, column: Sequence[dict[str, Any]], kind: Any) -> A
 
 
 def _column(arrow: ModuleType, columns: Columns, name: str, kind: Any) -> Any:
-    field, size = name.removesuffix("_positions"), len(columns["text"])
+    field, size = name.removesuffix("_positions").removesuffix("_is_number"), len(columns["text"])
     values: Any = columns.get(field, [_DEFAULTS.get(field)])
     if isinstance(values, Ragged):
         return _lists(arrow, values, kind)
@@ -141,9 +148,19 @@ def _column(arrow: ModuleType, columns: Columns, name: str, kind: Any) -> Any:
     return array if len(array) == size else array.take(np.zeros(size, np.int32))
 
 
+def _id_cells(name: Id | None) -> dict[str, Any]:
+    """A column has one type, and an id has either of two."""
+    return {"id": None if name is None else str(name), "id_is_number": isinstance(name, int)}
+
+
 def _cells(name: str, values: Sequence[Any]) -> Sequence[Any]:
     if name in ("target", "target_positions"):
         return [own if isinstance(own, (tuple, list)) == (name != "target") else None for own in values]
+    if name in ("id", "id_is_number"):
+        return [_id_cells(own)[name] for own in values]
+    if name in ("documents", "citations"):
+        fields = ([own if isinstance(own, dict) else vars(own) for own in each] for each in values)
+        return [[own | _id_cells(own["id"]) for own in each] for each in fields]
     if name in _BY_METHOD:
         return [
             [{"method": key, "value": np.asarray(own).item()} for key, own in each.items()] for each in values
@@ -162,6 +179,10 @@ def _from_row(row: dict[str, Any], version: int, where: str) -> Explanation:
                 holder[name] = {
                     own["method"]: _unflatten(own["values"], own["layers"]) for own in holder[name]
                 }
+        cited = [own for output in row.get("outputs", ()) for own in output.get("citations", ())]
+        for holder in (row, *row.get("documents", ()), *cited):
+            if holder.get("id_is_number"):
+                holder["id"] = int(holder["id"])
         for name in row.keys() & _BY_METHOD:
             row[name] = {entry["method"]: entry["value"] for entry in row[name]}
         row["interactions"] = {entry["method"]: entry["values"] for entry in row.get("interactions", ())}

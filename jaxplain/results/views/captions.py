@@ -11,6 +11,7 @@ from jaxplain.results.files.report_wording import objective_name
 from jaxplain.results.views import heat
 
 UNSIGNED_LEGEND = "attended to, for or against"
+NO_SOURCE = "[no source]"
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -53,6 +54,9 @@ def legend(record: Explanation, method: str) -> Legend:
 
 def output_name(output: Output) -> str:
     name = output.text if output.label in (None, output.text) else f"{output.text}: {output.label}"
+    if output.support is not None and output.label is None:
+        cited = "".join(dict.fromkeys(f"[{own.id}]" for own in output.citations))
+        return f"{name} {cited or NO_SOURCE} (support {output.support:.2f})"
     if output.probability is None:
         return name
     return f"{name} (< 0.001)" if 0 < output.probability < 0.001 else f"{name} ({output.probability:.3g})"
@@ -126,7 +130,7 @@ def _target(record: Explanation) -> str | None:
 
 
 def details(record: Explanation) -> list[str]:
-    found = []
+    found = [] if record.id is None else [f"id: {record.id}"]
     gold = " or ".join(map(_answer_name, record.gold_answers)) if record.gold_answers else record.gold
     if gold is not None:
         found.append(f"{'wrong, ' if is_wrong(record) else ''}gold: {gold}")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxplain.inputs.rows import Span, source_sequence
-from jaxplain.results.explanation import Explanation, Output, passages_of
+from jaxplain.inputs.rows import Span
+from jaxplain.results.explanation import Explanation, Output, passages_of, source_sequences
 
 # Each colour has one meaning in every view. The first two are Okabe and Ito's, which readers with any common
 # colour blindness can tell apart.
@@ -171,11 +171,19 @@ def cut_into_sources(record: Explanation) -> list[list[Piece]]:
     """As `cut_into_pieces`, with the sources as members; or without any, the words."""
     if not record.sources:
         return cut_into_pieces(record, "word")
-    text, pieces, done = passages_of(record)[source_sequence(record.pair)], [], 0
-    for (start, end), number in sorted((span, number) for number, span in enumerate(record.source_offsets)):
-        pieces += [Piece(text[done:start]), Piece(text[start:end], [number])]
-        done = end
-    return [[*pieces, Piece(text[done:])]]
+    sequences, passages = source_sequences(record), []
+    for sequence in sorted(set(sequences)):
+        text, pieces, done = passages_of(record)[sequence], [], 0
+        inside = [
+            (span, number)
+            for number, span in enumerate(record.source_offsets)
+            if sequences[number] == sequence
+        ]
+        for (start, end), number in sorted(inside):
+            pieces += [Piece(text[done:start]), Piece(text[start:end], [number])]
+            done = end
+        passages.append([*pieces, Piece(text[done:])])
+    return passages
 
 
 def coarse_scores(record: Explanation, holder: Explanation | Output, method: str) -> np.ndarray:

@@ -107,8 +107,26 @@ def _shows_heat(console: Console, record: Explanation) -> bool:
     return console.color_system is not None and not console.no_color and record.response is None
 
 
-def print_explanation(console: Console, record: Explanation) -> None:
-    """The prediction, then for each method and output a word heat map, and the top words or sources."""
+def _print_cited(console: Console, record: Explanation) -> None:
+    """The question, each statement with the numbers of its citations, and then the sources under those."""
+    questions = [own["content"] for own in record.messages if own["role"] == "user"] or [record.text]
+    _print(console, _row_name(console, record) + _plain(console, f"  {_shortened(questions[-1])}", "not dim"))
+    numbers: dict[tuple[str, str], int] = {}
+    for output in record.outputs:
+        cited = [(str(own.id), own.text) for own in output.citations]
+        marks = "".join(f"[{numbers.setdefault(own, len(numbers) + 1)}]" for own in dict.fromkeys(cited))
+        line = _plain(console, " ".join(output.text.split()), "bold" if cited else "")
+        line += _plain(console, f" {marks or captions.NO_SOURCE}", "not bold cyan" if cited else "yellow")
+        _print(console, line + Text(f"  support {output.support:.2f}", "not bold dim"), indent=2)
+    for (name, text), number in numbers.items():
+        _print(console, _plain(console, f"[{number}] {name}: {_shortened(text)}"), indent=4)
+
+
+def _row_name(console: Console, record: Explanation) -> Text:
+    return _plain(console, f"#{record.row}" if record.id is None else f"#{record.row} {record.id}", "dim")
+
+
+def _print_prediction(console: Console, record: Explanation) -> None:
     heading = [
         _plain(console, f"#{record.row}", "dim"),
         _plain(console, " ".join(captions.prediction(record).split("\n")), "bold"),
@@ -121,7 +139,16 @@ def print_explanation(console: Console, record: Explanation) -> None:
             _print(console, _plain(console, _shortened(text), "dim"), indent=2)
     elif not (_shows_heat(console, record) and record.word_scores) and (record.text.strip() or record.pair):
         _print(console, _heat_map(console, record, np.zeros(len(record.words))), indent=2)
-    for method in record.word_scores:
+
+
+def print_explanation(console: Console, record: Explanation) -> None:
+    """The prediction, then for each method and output a word heat map, and the top words or sources.
+
+    A whole response that has a context stands with its citations, and its scores follow only to compare methods.
+    """
+    cites = record.target_kind == "predicted" and any(own.support is not None for own in record.outputs)
+    (_print_cited if cites else _print_prediction)(console, record)
+    for method in () if cites and len(record.word_scores) == 1 else record.word_scores:
         remarks = captions.method_remarks(record, method)
         name = _plain(console, method, "bold") + _plain(console, remarks and f" ({remarks})", "not bold")
         _print(console, Text("  ").join([name, _legend(console, captions.legend(record, method))]), indent=2)

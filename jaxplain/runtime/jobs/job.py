@@ -1,5 +1,6 @@
 """A corpus, a chunk at a time: shared among hosts, saved as it goes, with a progress bar."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -26,6 +27,8 @@ Preparing = Callable[[list[T]], Sequence[T]]
 
 
 _SHARE = "share of the rows"
+# Threads take turns by the chunk, since each batch is sized to all of the device's memory.
+_DEVICES = threading.RLock()
 
 
 class Described(Protocol):
@@ -75,11 +78,13 @@ class Job:
             def on_progress(share: float) -> None:
                 update(completed=done + share * min(size, total - done if total else size))
 
+            def in_turn(chunk: list[T]) -> list[Any]:
+                with _DEVICES:
+                    return work(chunk, on_progress)
+
             # A stream is not read ahead, since its next text may be long in coming.
             ahead = prepare if (total or 0) > size else None
-            for rows, results in self._chunks(
-                iter(items), lambda chunk: work(chunk, on_progress), ahead, self._open(held)
-            ):
+            for rows, results in self._chunks(iter(items), in_turn, ahead, self._open(held)):
                 done += rows
                 update(completed=done)
                 yield results

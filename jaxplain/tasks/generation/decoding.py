@@ -1,11 +1,13 @@
 """Greedy decoding with a key-value cache, for several prompts side by side."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxplain.basics.arrays import entry
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.models.attention.cache import Cache
 from jaxplain.runtime.batching import prompts_at_once
@@ -14,11 +16,19 @@ from jaxplain.runtime.prefix_tree import capacity_for, tree_of, walk
 from jaxplain.tasks.generation.greedy import NOTHING, decode
 
 
+class Written(NamedTuple):
+    ids: list[int]
+    log_probabilities: Float[np.ndarray, " n"]
+
+
 def _prefilled(
     engine: Engine, prompts: Sequence[Int[np.ndarray, " n"]], capacity: int
 ) -> tuple[Cache, Float[np.ndarray, "B D"]]:
     """Each prompt's cache and last state. As one tree they need no padding, and their template runs once."""
     nodes, paths = tree_of([{"input_ids": own} for own in prompts], [np.arange(len(own)) for own in prompts])
+    if len(prompts) == 1:  # the walk ends on its path, and gathering would compile for each number of chunks
+        (last,) = deque(walk(engine, nodes, capacity), maxlen=1)
+        return entry(last.cache, None), np.asarray(last.states)[paths[0][-1:] % len(last.states)]
     states, entries = zip(*((own.states, own.entries) for own in walk(engine, nodes, capacity)), strict=True)
     places = np.array([np.pad(path, (0, capacity - len(path))) for path in paths])
     return Cache.along(entries, places), np.concatenate(states)[[path[-1] for path in paths]]
@@ -26,7 +36,7 @@ def _prefilled(
 
 def generate(
     engine: Engine, prompts: Sequence[Int[np.ndarray, " n"]], most: Sequence[int], stop_ids: Sequence[int]
-) -> list[list[int]]:
+) -> list[Written]:
     """For each prompt at `most` so many tokens, without the one that stopped it."""
     config = engine.model.config
     if len(prompts) and config.decoding.refused:
@@ -39,7 +49,7 @@ def generate(
     by_capacity = defaultdict(list)
     for number in np.argsort(lengths, stable=True):
         by_capacity[capacity_for(int(ends[number]))].append(number)
-    responses: dict[int, list[int]] = {}
+    responses: dict[int, Written] = {}
     for capacity, numbers in by_capacity.items():
         # Few batch sizes, since each compiles anew.
         size = min(prompts_at_once(config, capacity), 1 << (len(numbers) - 1).bit_length())
@@ -55,7 +65,8 @@ def generate(
             for row, number in zip(ids, filled, strict=True):
                 row[: lengths[number]] = prompts[number]
             given = ids, lengths[filled], ends[filled], stops
-            written = np.asarray(engine.call(decode, caches, states, *given, rows=size)[0])
-            for number, own in zip(members, written, strict=False):
-                responses[number] = own[own != NOTHING][lengths[number] :].tolist()
+            written = map(np.asarray, engine.call(decode, caches, states, *given, rows=size)[:2])
+            for number, own, values in zip(members, *written, strict=False):
+                new = slice(lengths[number], (own != NOTHING).sum())
+                responses[number] = Written(own[new].tolist(), values[new].astype(float))
     return [responses[number] for number in range(len(prompts))]

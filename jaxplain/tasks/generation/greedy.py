@@ -12,6 +12,7 @@ from jaxplain.models.arithmetic import left_product
 from jaxplain.models.attention.cache import Cache
 from jaxplain.models.layers import Linear
 from jaxplain.models.rules import Rules
+from jaxplain.models.targets.target import Outputs, term_log_probabilities
 from jaxplain.models.transformer import Transformer
 from jaxplain.runtime.programs import kept
 from jaxplain.runtime.tree_steps import Nodes, advance
@@ -42,8 +43,11 @@ def decode(
     lengths: Int[Array, " B"],
     ends: Int[Array, " B"],
     stop_ids: Int[Array, " stops"],
-) -> tuple[Int[Array, "B C"], Cache]:
-    """From each prompt's last state, its ids continued up to its end or a token that stops it."""
+) -> tuple[Int[Array, "B C"], Float[Array, "B C"], Cache]:
+    """From each prompt's last state, its ids continued up to its end or a token that stops it.
+
+    Each new token also gets the log-probability that the model gave it, before any steering.
+    """
     steer = jax.vmap(partial(steered, model.config.decoding, stop_ids))
 
     def chosen(
@@ -51,18 +55,26 @@ def decode(
         known: Int[Array, "B C"],
         depths: Int[Array, " B"],
         going: Bool[Array, " B"],
-    ) -> Int[Array, " B"]:
+    ) -> tuple[Int[Array, " B"], Float[Array, " B"]]:
         logits = model.word_logits(states, _FewRowRules(model.config))
         ids = steer(logits, known, depths, lengths, ends).argmax(-1).astype(jnp.int32)
-        return jnp.where(going & (depths < ends) & ~jnp.isin(ids, stop_ids), ids, NOTHING)
+        goes_on = going & (depths < ends) & ~jnp.isin(ids, stop_ids)
+        return jnp.where(goes_on, ids, NOTHING), term_log_probabilities(logits, Outputs(ids))
 
     def step(state: Any) -> Any:
-        written, caches, ids, depths = state
-        going, written = ids != NOTHING, written.at[jnp.arange(len(ids)), depths].set(ids, mode="drop")
+        written, values, caches, (ids, value), depths = state
+        going, places = ids != NOTHING, (jnp.arange(len(ids)), depths)
+        written, values = written.at[places].set(ids, mode="drop"), values.at[places].set(value, mode="drop")
         nodes = Nodes(*(jnp.where(going, own, 0)[:, None] for own in (ids, depths, depths)))
         caches, states, _ = jax.vmap(partial(advance, model), (0, 0, None))(caches, nodes, nodes.depths.max())
-        return written, caches, chosen(states[:, 0], written, depths + 1, going), depths + 1
+        return written, values, caches, chosen(states[:, 0], written, depths + 1, going), depths + 1
 
-    start = prompts, caches, chosen(states, prompts, lengths, lengths > 0), lengths
+    start = (
+        prompts,
+        jnp.zeros(prompts.shape, states.dtype),
+        caches,
+        chosen(states, prompts, lengths, lengths > 0),
+        lengths,
+    )
     # The caches go back out, so that the loop may write into those that came in.
-    return jax.lax.while_loop(lambda state: (state[2] != NOTHING).any(), step, start)[:2]
+    return jax.lax.while_loop(lambda state: (state[3][0] != NOTHING).any(), step, start)[:3]

@@ -6,18 +6,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.inputs.rows import RESPONSE, Item
 from jaxplain.inputs.text.encoding import Tokenizer
 from jaxplain.inputs.text.prompts import UNANSWERED_CALL, PromptEncoder, ends_in_a_call
-from jaxplain.inputs.text.tokens import Encoded, length
+from jaxplain.inputs.text.tokens import Encoded, EncodedTexts, length
 from jaxplain.inputs.text.words import UNSPACED
-from jaxplain.models.targets.target import At, Contrast, class_count
+from jaxplain.methods.scoring.dispatch import NOT_FINITE_NOTE
+from jaxplain.models.targets.target import At, Contrast, Outputs, class_count
 from jaxplain.models.targets.task import Prediction, check_range
 from jaxplain.results.columns import Columns
 from jaxplain.results.explanation import Output
+from jaxplain.runtime.logit_cache import LogitCache
+from jaxplain.tasks.generation.citations import LEAST_SUPPORT, citations, support
 from jaxplain.tasks.generation.decoding import generate
+from jaxplain.tasks.generation.likelihoods import with_all_sources, without_sources
 from jaxplain.tasks.generation.statements import statements
 from jaxplain.tasks.generation.task import FUNCTION_WITH_RESPONSE
 from jaxplain.tasks.parts import Part, PartsPipeline, one_term
@@ -40,6 +45,10 @@ class GenerationPipeline(PartsPipeline):
         "max_new_tokens",
         "chat_options",
         "rendered",
+        "documents",
+        "tools",
+        "cite_roles",
+        "id",
     }
     default_method = earlier_method = "mask_gradient"
     no_windows = "A response depends on its whole prompt"
@@ -91,6 +100,40 @@ class GenerationPipeline(PartsPipeline):
         super()._predicted(outputs, found)
         return float(np.exp(found.logits.sum()))
 
+    def _log_probabilities(
+        self, texts: EncodedTexts, outputs: list[Outputs], cache: LogitCache
+    ) -> list[Float[np.ndarray, " K"]]:
+        return [own.sum(-1) for own in cache.answer_all(list(map(with_all_sources, texts, outputs)))]
+
+    def _explained(self, usable: Usable, asked: Asked) -> list[Columns]:
+        """Where there is a context to cite, each statement also gets its support and its citations."""
+        citing = [(item, text) for item, text in usable if asked.methods and text.documents is not None]
+        outputs, cache = self.outputs([item.target for item, _ in citing]), self.new_cache()
+        # Asked for together, the two prompts of a text share their beginning.
+        found = cache.answer_all(
+            [
+                ask(text, own)
+                for (_, text), own in zip(citing, outputs, strict=True)
+                for ask in (with_all_sources, without_sources)
+            ]
+        )
+        chunk = super()._explained(usable, asked._replace(cache=cache))
+        for (item, text), intact, bare in zip(citing, found[::2], found[1::2], strict=True):
+            for (output, _), *values in zip(item.target, intact, bare, strict=True):
+                output.support = support(*values)
+                if output.support >= LEAST_SUPPORT:
+                    output.citations = citations(item, text, output.source_scores[next(iter(asked.methods))])
+        return chunk
+
+    def _with_notes(self, usable: Usable, notes: list[list[str]], columns: Columns) -> list[Columns]:
+        """Where a search has found no document, it is no fault of a method that its scores are 0."""
+        for own, text in zip(notes, usable.texts, strict=True):
+            own[:] = own if text.source_spans else [note for note in own if note == NOT_FINITE_NOTE]
+        return super()._with_notes(usable, notes, columns)
+
+    def check(self, item: Item) -> None:
+        self._prompts([item])
+
     def prepared(self, items: Sequence[Item]) -> Sequence[Item]:
         return items
 
@@ -112,8 +155,8 @@ class GenerationPipeline(PartsPipeline):
         too_long = f"it has more than {self.max_length:,} tokens with its response"
         too_long += f"{self.config.limit_reason}. Shorten its context"
         for item in map(self._with_contrasted_word, items):
-            if ends_in_a_call(item):
-                skipped[item.row] = UNANSWERED_CALL
+            if item.fault or ends_in_a_call(item):
+                skipped[item.row] = item.fault or UNANSWERED_CALL
                 continue
             given = item.text, item.pair, item.template, item.response
             if sum(len(own or "") for own in given) > self.max_length * self.encoder.longest_token:
@@ -157,8 +200,8 @@ class GenerationPipeline(PartsPipeline):
         }
         open_ids = [texts[number].tokens["input_ids"] for number in rooms]
         written = generate(self.engine, open_ids, list(rooms.values()), self.config.stop_ids)
-        for (number, room), ids in zip(rooms.items(), written, strict=True):
-            text = self.encoder.answered(texts[number], ids)
+        for (number, room), (ids, log_probabilities) in zip(rooms.items(), written, strict=True):
+            text = self.encoder.answered(texts[number], ids, log_probabilities)
             texts[number] = (
                 replace(text, notes=(*text.notes, self._unfinished_note(text))) if len(ids) == room else text
             )

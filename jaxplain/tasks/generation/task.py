@@ -6,16 +6,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxplain.basics.arrays import as_array, is_traced, namespace
+from jaxplain.basics.arrays import as_array, entry, is_traced, log_odds_of, namespace
 from jaxplain.basics.errors import JaxplainError
+from jaxplain.basics.looping import sum_in_blocks
 from jaxplain.inputs.rows import RESPONSE
 from jaxplain.models.batch import Batch
 from jaxplain.models.row import Row
 from jaxplain.models.rules import Rules
-from jaxplain.models.targets.target import NO_TERM, At, Contrast, Outputs, Target, TargetLike
+from jaxplain.models.targets.target import (
+    NO_TERM,
+    At,
+    Contrast,
+    Outputs,
+    Reserved,
+    Target,
+    TargetLike,
+    term_log_probabilities,
+)
 from jaxplain.models.targets.target_function import LogitFunction, as_it_is_now
-from jaxplain.models.targets.task import Logits, check_range
+from jaxplain.models.targets.task import Logits, Scalar, check_range, from_log_odds
 from jaxplain.models.transformer import Transformer
+from jaxplain.runtime.outputs import FEWEST_TERMS
 from jaxplain.tasks.language_model import LanguageModel
 
 FUNCTION_WITH_RESPONSE = (
@@ -62,6 +73,23 @@ class Generation(LanguageModel):
         self, model: Transformer, result: Logits, row: Row, rules: Rules | None
     ) -> Float[Array, "S V"]:
         return model.word_logits(result[row.readout], rules)
+
+    def explained(
+        self, model: Transformer, result: Logits, row: Row, output: Outputs, kind: Scalar, rules: Rules
+    ) -> Float[Array, " S"]:
+        if not isinstance(output, Reserved):
+            return super().explained(model, result, row, output, kind, rules)
+
+        def total_of(states: Float[Array, "n D"], terms: Outputs) -> Float[Array, ""]:
+            logits = model.word_logits(states, rules)
+            if kind == "logit":
+                return self.logit(logits, row, terms)
+            return jnp.where(terms.counted, term_log_probabilities(logits, terms), 0).sum()
+
+        terms = entry(output, 0)  # a row holds one text
+        states = jnp.take(result, terms.positions, 0, mode="clip")
+        total = sum_in_blocks(total_of, states, terms, terms.counted.sum(), FEWEST_TERMS)[None]
+        return total if kind == "logit" else from_log_odds(log_odds_of(total), kind)
 
     def predict(self, logits: Logits, row: Row) -> Outputs:
         return Outputs(None, row.readout[:, None, None])
