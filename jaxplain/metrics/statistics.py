@@ -70,16 +70,26 @@ def _bootstrap(statistic: Statistic, size: int, seed: int, resamples: int) -> Fl
     return np.concatenate(results)
 
 
-def _jackknife(statistic: Statistic, size: int, seed: int, resamples: int) -> Float[np.ndarray, " resamples"]:
-    """The spread as a fifth of the texts are left out, scaled to a whole sample's, around the observed value."""
-    generator, kept = np.random.default_rng(seed), max(1, size * 4 // 5)
-    weights = (np.arange(size) < kept) / kept
-    values = np.concatenate(
+def _kept(size: int) -> int:
+    return max(1, size * 4 // 5)
+
+
+def _subsampled(
+    statistic: Statistic, size: int, seed: int, resamples: int
+) -> Float[np.ndarray, " resamples"]:
+    """With a fifth of the texts left out."""
+    generator, weights = np.random.default_rng(seed), (np.arange(size) < _kept(size)) / _kept(size)
+    return np.concatenate(
         [
             statistic(generator.permuted(np.tile(weights, (count, 1)), axis=1))
             for count in _blocks(size, resamples)
         ]
     )
+
+
+def _jackknife(statistic: Statistic, size: int, seed: int, resamples: int) -> Float[np.ndarray, " resamples"]:
+    """The subsamples' spread, scaled to a whole sample's, around the observed value."""
+    values, kept = _subsampled(statistic, size, seed, resamples), _kept(size)
     spread = (values - np.median(values)) * np.sqrt(kept / max(1, size - kept))
     return statistic(np.full((1, size), 1 / size)) + spread
 
@@ -147,8 +157,11 @@ def paired_test(leader: Observations, runner_up: Observations, seed: int, among:
     resampled = _resampled(metric, difference, size, seed, resamples_for(among))
     # If all n texts point one way, so does every resample; but chance alone does that once in 2^(n-1).
     tail = max((1 + min((resampled <= 0).sum(), (resampled >= 0).sum())) / (1 + len(resampled)), 0.5**size)
-    p_value = min(1.0, 2 * float(tail))
     observed = float(difference(np.full((1, size), 1 / size))[0])
+    if metric.resamples_by_jackknife:
+        # A count moves in steps. Centred on the observed one, subsamples that all lack it would seem to show it.
+        tail = max(tail, (observed * _subsampled(difference, size, seed, resamples_for(among)) <= 0).mean())
+    p_value = min(1.0, 2 * float(tail))
     return {
         "difference": _numbers(observed),
         "ci95": _interval(resampled, size),

@@ -9,6 +9,7 @@ import pytest
 import jaxplain as jx
 from jaxplain.explainer.reporting import build_report
 from jaxplain.metrics.registry import read_metrics
+from jaxplain.metrics.statistics import paired_test
 from jaxplain.results.files.report_wording import describe_report
 from tests.families import model
 
@@ -69,3 +70,15 @@ def test_every_method_meets_random_whatever_the_reference():
     assert report.results["bad"]["top_k_drop"]["against"]["difference"] == pytest.approx(-3)
     assert "bad is worse than random" in describe_report(report).sections["Against random"][1]
     assert report.to_pandas()["random_better"].tolist()[:2] == ["good", "random"]
+
+
+def test_a_difference_that_no_subsample_shows_is_not_significant():
+    metric = SimpleNamespace(
+        summary=lambda means: 1.0 * (means > 0).all(-1), resamples_by_jackknife=True, higher_is_better=True
+    )
+    needing_every_text, other = (
+        SimpleNamespace(metric=metric, texts=range(30), table=table.copy)
+        for table in (np.eye(30), np.zeros((30, 30)))
+    )
+    test = paired_test(needing_every_text, other, seed=0)
+    assert (test["difference"], test["p_value"]) == (1, 1)
