@@ -190,7 +190,11 @@ class Experiment:
 
 
 def _for_tables(result):
-    kept = {key: own for key, own in result.items() if key not in ("curve", "against", "against_random")}
+    kept = {
+        key: own
+        for key, own in result.items()
+        if key not in ("curve", "against", "against_random", "top_tokens")
+    }
     if (test := result.get("against")) is None:
         return kept
     standing = test["better"] and ("worse" if test["better"] == test["method"] else "better")
