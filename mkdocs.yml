@@ -18,6 +18,7 @@ nav:
   - Explain:
       - explaining.md
       - generation.md
+      - citations.md
       - tasks.md
       - choosing.md
       - debugging.md

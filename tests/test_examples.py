@@ -26,6 +26,7 @@ FILES = {
     "dev.tsv": REVIEWS.replace(",", "\t"),
     "report.txt": "Ann wrote it. Bo signed it.",
     "questions.jsonl": '{"question": "Who?", "context": "Ann wrote it. Bo signed it.", "response": "Bo."}\n',
+    "logs.jsonl": '{"id": 1, "user_input": "Who?", "retrieved_contexts": ["Ann.", "Bo."], "response": "Bo."}\n',
     "treebank.conllu": (SAMPLES / "parses.conllu").read_text(encoding="utf-8"),
 }
 # test_fingerprints.py runs this one, on a checkpoint of the release that it is about.

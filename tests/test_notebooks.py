@@ -26,6 +26,7 @@ def test_runs(path, tmp_path, monkeypatch):
         "DATASET": data,
         "TREEBANK": Path(__file__).parent / "samples" / "parses.conllu",
         "QUESTION": "who is bad",
+        "ANSWER": "the plot",
         "CONTEXT": "the film is good\n\nthe plot is bad",
     }
     notebook = nbformat.read(path, 4)

@@ -85,6 +85,7 @@ CLAIMS = (
         _printed("sst2", "imdb", "yelp", "mnli", "qqp"),
         ("RawAtt", "Rollout", "LRP", "PartialLRP", "GAE", "CAM", "GradCAM", "AttCAT", "ALTI"),
     ),
+    Claim("mask_lrp", "It beats the same method without a mask", _printed("sst2"), ("GAE",)),
     Claim("mask_lrp", "Its heads beat random heads", _MASKS, ("random",), ("AOPC",)),
     Claim(
         "mask_lrp", "Both kinds of head are needed", _MASKS, ("positional only", "syntactic only"), ("AOPC",)

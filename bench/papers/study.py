@@ -18,20 +18,20 @@ def _parser(description, names):
     add = parser.add_argument
     add("names", nargs="*", help=f"data sets, or experiments of {', '.join(names)}; all by default")
     add("--data", type=Path, help="a folder laid out as in bench/papers/data.py; without it, the Hub")
-    add("--checkpoint", action="append", default=[], metavar="NAME=MODEL", help="for a data set or a reader")
+    add("--checkpoint", action="append", default=[], metavar="NAME=MODEL", help="such as sst2=FOLDER")
     add("--train", action="store_true", help="fine-tune a classifier even where the paper names a checkpoint")
     add("--base", help="what to fine-tune, in place of the paper's base")
-    add("--epochs", type=int, default=3)
+    add("--epochs", type=int, default=3, help="of fine-tuning; 3 by default")
     add("--texts", type=int, help="how many to judge; by default as many as the paper does")
     add("--training-texts", type=int, help="by default all")
     add(
         "--auxiliary-texts", type=int, help="how many of those FRESH's classifiers learn from; by default all"
     )
-    add("--seed", type=int, default=0)
-    add("--dtype", default="float32")
-    add("--work", type=Path, default=Path("build/papers"), help="for models and unfinished runs")
-    add("--output", type=Path, default=RESULTS / "papers", help="for results")
-    add("--figures", type=Path, default=FIGURES, help="for figures")
+    add("--seed", type=int, default=0, help="of samples and training")
+    add("--dtype", default="float32", help="or bfloat16")
+    add("--work", type=Path, default=Path("build/papers"), help="for models and runs; %(default)s")
+    add("--output", type=Path, default=RESULTS / "papers", help="for results; bench/results/papers")
+    add("--figures", type=Path, default=FIGURES, help="for figures; docs/papers")
     return parser
 
 
@@ -58,7 +58,7 @@ def run_study(paper, description, experiments, arguments, base=BERT, checkpoints
     parser = _parser(description, experiments)
     given = parser.parse_args(arguments)
     if not all("=" in entry for entry in given.checkpoint):
-        parser.error("write --checkpoint NAME=MODEL")
+        parser.error("write --checkpoint NAME=MODEL, where NAME is a data set such as sst2, or an experiment")
     named = {key: own for key, own in (checkpoints or {}).items() if not given.train or "squad" in key}
     named |= dict(entry.split("=", 1) for entry in given.checkpoint)
     for folder in (given.work, given.output, given.figures):

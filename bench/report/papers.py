@@ -39,6 +39,13 @@ def _model(step):
     return next((shown for family, shown in _MODELS.items() if family in name), name)
 
 
+def _texts(name, step):
+    """Those that count. A correlation's n is of tokens."""
+    if not name.endswith("/printed"):
+        return step["texts"]
+    return next(iter(step["results"]["random"].values()))["n"]
+
+
 def verdicts():
     rows = []
     for claim in CLAIMS:
@@ -51,7 +58,7 @@ def verdicts():
             step, setting = steps[name], _SETTINGS.get(name.partition("/")[2], "")
             agreeing, opposing, total = claim.tally(step["results"])
             tally = f"{agreeing} for, {opposing} against, {total - agreeing - opposing} unclear"
-            basis = _model(step), _data_set(name) + setting, f"{step['texts']:,}"
+            basis = _model(step), _data_set(name) + setting, f"{_texts(name, step):,}"
             rows.append((paper, claim.statement, claim.verdict(step["results"]), tally, *basis))
     return table(("Paper", "Claim", "Verdict", "Comparisons", "Model", "Data", "Texts"), rows)
 

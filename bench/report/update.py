@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from bench.common import RESULTS, recorded, table
-from bench.report import accelerators, faithfulness, generation, papers, speed, support, tasks
+from bench.report import accelerators, citing, faithfulness, generation, papers, speed, support, tasks
 from jaxplain.methods.scoring.registry import all_methods
 from jaxplain.metrics.registered import RegisteredMetric
 from jaxplain.metrics.registry import all_metrics
@@ -55,6 +55,7 @@ TABLES = {
         metrics,
         decoy,
         *accelerators.TABLES,
+        *citing.TABLES,
         *speed.TABLES,
         *faithfulness.TABLES,
         *generation.TABLES,

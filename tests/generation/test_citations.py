@@ -235,7 +235,7 @@ def test_after_warming_up_threads_compile_nothing_and_get_their_own_results():
     def answer(size):
         response = " ".join(["It is."] * (size % 4)) or None
         (result,) = explainer.explain(
-            "who", documents=["The film is."] * size, responses=response, max_new_tokens=4
+            "who", documents=["It is."] * size, responses=response, max_new_tokens=4
         )
         return result.to_dict()
 

@@ -1,0 +1,1 @@
+"""Citations on SQuAD questions with distracting documents."""
