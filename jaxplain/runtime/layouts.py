@@ -10,7 +10,7 @@ from flax import nnx
 from jaxplain.basics.arrays import aligned_empty, transposed_bands
 from jaxplain.basics.memory import usable_bytes
 from jaxplain.basics.platforms import platform
-from jaxplain.models.layers import Linear
+from jaxplain.models.layers import Linear, value
 from jaxplain.models.sharding import mesh_of
 from jaxplain.models.transformer import Transformer
 
@@ -22,13 +22,13 @@ _ROUNDED_SHARE = 1 / 2  # and for a rounded one, which a call would otherwise ma
 def _linears(model: nnx.Module) -> Iterator[Linear]:
     """Weights that are kept in bfloat16 get no copy, since their point is to save memory."""
     layers = (layer for _, layer in nnx.iter_modules(model) if isinstance(layer, Linear))
-    return (layer for layer in layers if layer.arrays[0].dtype != jnp.bfloat16)
+    return (layer for layer in layers if value(layer.kernel).dtype != jnp.bfloat16)
 
 
 def with_rounded_kernels(model: Transformer) -> Transformer:
     """With memory to spare. Without the copies, each call rounds the kernels for itself."""
     is_cpu, mesh = platform().is_cpu, mesh_of(model)
-    size = sum(layer.arrays[0].size for layer in _linears(model)) * (4 if is_cpu else 2)
+    size = sum(value(layer.kernel).size for layer in _linears(model)) * (4 if is_cpu else 2)
     if (
         model.config.dtype != "bfloat16"
         or size / (mesh.size if mesh else 1) > _ROUNDED_SHARE * usable_bytes()
@@ -36,20 +36,20 @@ def with_rounded_kernels(model: Transformer) -> Transformer:
         return model
     model = nnx.clone(model)
     for layer in _linears(model):
-        kernel = layer.arrays[0].astype(jnp.bfloat16)
+        kernel = value(layer.kernel).astype(jnp.bfloat16)
         layer.rounded = kernel, kernel.T if is_cpu else None  # an accelerator reads one matrix both ways
     return model
 
 
 def for_few_rows(model: Transformer) -> Transformer:
     """On a CPU with memory to spare, with each kernel's transpose beside it."""
-    config, size = model.config, sum(layer.arrays[0].nbytes for layer in _linears(model))
+    config, size = model.config, sum(value(layer.kernel).nbytes for layer in _linears(model))
     saves_memory = config.save_memory or mesh_of(model) or size > _SPARE_SHARE * usable_bytes()
     if not platform().is_cpu or config.dtype == "bfloat16" or saves_memory or not size:
         return model
     model = nnx.clone(model)
     for layer in _linears(model):
-        kernel = layer.arrays[0]
+        kernel = value(layer.kernel)
         transposed = aligned_empty(kernel.shape[::-1], kernel.dtype)
         np.concatenate(transposed_bands(np.asarray(kernel)), -1, out=transposed)
         layer.transposed = jax.device_put(transposed, kernel.sharding, may_alias=True)
