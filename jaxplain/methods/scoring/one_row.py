@@ -175,6 +175,9 @@ def explain_step(
 ) -> PassResults:
     """`explain_row` as a step of the engine, where a position counts from its text's start."""
     function, methods = shared
+    if isinstance(outputs, Reserved):  # a spare row's zeros would count as terms, and all be run
+        positions = jnp.where(row.has_text[:, None, None], jnp.asarray(outputs.positions), NO_TERM)
+        outputs = outputs._replace(positions=positions)
     target = outputs.shifted(row.starts) if outputs else function
     logits, prediction, results = explain_row(model, row, target, methods, at_once, decodes=True, apart=apart)
     results = [
