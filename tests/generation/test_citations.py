@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxplain as jx
+from jaxplain.models.targets import target
 from jaxplain.tasks.generation import pipeline
 from tests.families import checkpoint, model
 from tests.generation.writing import QUESTION, RESPONSE, all_log_probabilities, writer
@@ -204,6 +205,20 @@ def test_statements_in_turn_score_as_each_does_alone():
     for method in methods:
         alone = getattr(jx, method)(explainer.params, batch, jx.at(np.flatnonzero(is_own)))[0]
         assert error(longest.scores[method], alone) < 1e-4
+
+
+def test_a_spare_row_of_a_batch_runs_no_statement(monkeypatch):
+    counts, map_first = [], target.map_first
+
+    def counting(function, stacked, count):
+        jax.debug.callback(lambda own: counts.append(int(own)), count)
+        return map_first(function, stacked, count)
+
+    monkeypatch.setattr(target, "map_first", counting)
+    explainer = writer(batch_tokens=96)
+    asked = {"pairs": "It is.", "responses": ["It is. Not"] * 5, "template": "{pair} {text}"}
+    explainer.explain(["who"] * 5, "random", **asked)
+    assert set(counts) == {0, 2}
 
 
 def test_a_written_response_has_the_probabilities_of_the_same_one_given():
