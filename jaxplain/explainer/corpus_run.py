@@ -16,22 +16,11 @@ from jaxplain.runtime.jobs.fingerprint import (
     digest,
     digests_by_part,
 )
-from jaxplain.tasks.corpus import Corpus
+from jaxplain.tasks.corpus import MAY_BE_SHARED, Corpus
 from jaxplain.tasks.pipeline import Pipeline
 
 # The fields of an item that come from an option and not from the data, with the names that a refusal gives them.
-OPTIONS_OF_AN_ITEM = {"target": "target"} | {
-    name: f"option {name}"
-    for name in (
-        "sources",
-        "statements",
-        "template",
-        "max_new_tokens",
-        "chat_options",
-        "rendered",
-        "cite_roles",
-    )
-}
+OPTIONS_OF_AN_ITEM = {"target": "target"} | {name: f"option {name}" for name in MAY_BE_SHARED}
 
 
 @dataclass(frozen=True)

@@ -26,13 +26,14 @@ _FIELDS = {
     "labels": "gold",
     "ids": "id",
 }  # of an item, where a request has another name
-_MAY_BE_SHARED = (
+MAY_BE_SHARED = (
     "sources",
     "statements",
     "template",
     "max_new_tokens",
     "chat_options",
     "rendered",
+    "cite_roles",
 )  # by all texts
 _NOT_TAKEN = {
     **dict.fromkeys(
@@ -125,7 +126,7 @@ class Corpus:
         self._faults: dict[int, str] | None = request.get("faults")
         self._shared = _shared_lists(columns) | {
             name: columns.pop(name)
-            for name in _MAY_BE_SHARED
+            for name in MAY_BE_SHARED
             if isinstance(columns.get(name), str | Integral | Mapping)
         }
 
