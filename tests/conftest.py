@@ -48,3 +48,24 @@ def _own_cache_of_tokenizers(tmp_path_factory):
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture(scope="module")
+def _chromium():
+    """For one module, since its event loop would be in the way of the notebooks'."""
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def page(_chromium):
+    """A tab, in which any error of a script fails the test."""
+    errors = []
+    with _chromium.new_context(viewport={"width": 1200, "height": 900}) as context:
+        context.on("weberror", lambda own: errors.append(own.error))
+        yield context.new_page()
+    assert not errors

@@ -35,7 +35,7 @@ def test_a_result_names_its_target_in_every_format(target, kind, said, legend, t
         (own,) = jx.load_results(tmp_path / name)
         assert (own.target_kind, captions.details(own)[-1]) == (kind, f"explaining: {said}")
         assert own.objectives == {"gradsam": "logit", "attcat": "logit", "raw_attention": "none"}
-        assert captions.legend(own, "gradsam").text == "attended to, for or against"
+        assert captions.legend(own, "gradsam").text == "matters, for or against"
         assert captions.legend(own, "attcat").text == f"against / for {legend}"
     assert set(results.to_pandas()[["target_kind", "signed"]].itertuples(False)) == {
         (kind, True),

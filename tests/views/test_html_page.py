@@ -1,21 +1,13 @@
 import html
-import json
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from jaxplain import Explanations, Report
 from jaxplain.basics.escaping import printable
 from tests.samples.builders import HOSTILE, explained, explanations, hostile, report, responded
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
-    --disable-component-update --disable-sync --window-size=1200,900 --dump-dom""".split()  # noqa: SIM905
 HELPERS = """
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const seen = (selector, root) =>
@@ -25,37 +17,16 @@ const click = (selector, root = document) => root.querySelector(selector).click(
 const choose = (name) => {
   const select = document.querySelector("[name=label]");
   select.value = [...select.options].find((option) => option.text === name).value;
-  select.dispatchEvent(new Event("change"));
+  select.dispatchEvent(new Event("input", { bubbles: true }));
 };
 """
 SHOWN = HOSTILE.replace("\x1b", r"\x1b")
 
-needs_chromium = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 
-
-def in_browser(path, steps, *flags):
+def in_browser(page, path, steps):
     """Open the page, run `steps` in it, and return what they put in `found`."""
-    probe = f"""<script>{{ {HELPERS} const found = {{}};
-        try {{ {steps} }} catch (error) {{ found.error = error.stack; }}
-        document.body.innerHTML = "<pre></pre>"; document.body.firstChild.textContent = JSON.stringify(found);
-    }}</script>"""
-    with path.open("a", encoding="utf-8") as file:
-        file.write(probe)
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [
-        CHROMIUM,
-        *FLAGS,
-        *as_root,
-        *flags,
-        f"--user-data-dir={path.parent / 'profile'}",
-        path.as_uri(),
-    ]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120)
-    output = re.search("<pre>(.*)</pre>", done.stdout, re.DOTALL)
-    assert output, done.stderr
-    found = json.loads(html.unescape(output[1]))
-    assert "error" not in found, found["error"]
-    return found
+    page.goto(path.as_uri())
+    return page.evaluate(f"() => {{ {HELPERS} const found = {{}}; {steps}; return found; }}")
 
 
 def test_pages_carry_their_version_and_need_no_network(tmp_path):
@@ -79,18 +50,19 @@ def test_a_notebook_says_what_it_leaves_out():
     assert "first 50 of 51 texts" in fragment
 
 
-@needs_chromium
-def test_ten_thousand_texts_page_filter_and_switch_quickly(tmp_path):
+def test_ten_thousand_texts_page_filter_and_switch_quickly(page, tmp_path):
     record = explained("a fine  film", {"gradsam": [0, 2, -1], "attcat": [1, 0, 0]})
     records = [
         replace(record, row=row, label=["no", "yes"][row % 2], gold="no" if row % 5 == 0 else None)
         for row in range(9999)
     ]
+    page.emulate_media(color_scheme="dark")
     Explanations([*records, replace(hostile(), row=9999)]).save(tmp_path / "out.html")
     found = in_browser(
+        page,
         tmp_path / "out.html",
         """
-        const state = () => [document.querySelector("output").value, ...rows().slice(0, 2)];
+        const state = () => [document.querySelector("[name=status]").value, ...rows().slice(0, 2)];
         found.opened = state();
         found.elements = all("article").length;
         found.tops = all(".method", all("article")[0]).map((e) => e.getBoundingClientRect().top);
@@ -108,7 +80,6 @@ def test_ten_thousand_texts_page_filter_and_switch_quickly(tmp_path):
         found.stepMilliseconds = (performance.now() - start) / 8;
         found.paper = getComputedStyle(document.documentElement).backgroundColor;
         """,
-        "--blink-settings=preferredColorScheme=0",
     )
     assert found["opened"] == found["previous"] == ["1–50 of 10000", "#0", "#1"]
     assert found["next"] == ["51–100 of 10000", "#50", "#51"]
@@ -128,13 +99,13 @@ def test_ten_thousand_texts_page_filter_and_switch_quickly(tmp_path):
     assert found["stepMilliseconds"] < 1000
 
 
-@needs_chromium
-def test_views_in_one_notebook_leave_each_other_alone(tmp_path):
+def test_views_in_one_notebook_leave_each_other_alone(page, tmp_path):
     results = Explanations(explanations())
     views = [results, results, results[1], Report(**vars(report()))]
-    page = '<!doctype html><meta charset="utf-8">' + "".join(view._repr_html_() for view in views)
-    (tmp_path / "out.html").write_text(page, encoding="utf-8")
+    notebook = '<!doctype html><meta charset="utf-8">' + "".join(view._repr_html_() for view in views)
+    (tmp_path / "out.html").write_text(notebook, encoding="utf-8")
     found = in_browser(
+        page,
         tmp_path / "out.html",
         """
         const [first, second, single, report] = all(".jaxplain");
@@ -148,16 +119,16 @@ def test_views_in_one_notebook_leave_each_other_alone(tmp_path):
     )
     assert found["rows"] == [["#0", "#1", "#2"], ["#0"], ["#1"]]
     assert found["texts"] == ["<s>Café  isn't 😀</s>", "Café  isn't 😀", "Who"]
-    assert found["hover"] == ["Ġ Ġisn: -14%", "-14%", "ĠðŁĺ Ģ: +57%"]
-    assert found["cells"] == ["0.500 [0.400, 0.600]", "-1.250 [-1.500, -1.000] n = 8", "1.50"]
+    assert found["hover"] == ["-14%", "-14%", "+57%"]
+    assert found["cells"] == ["0.500 [0.400, 0.600]\nleads", "-1.250 [-1.500, -1.000] n = 8", "1.50"]
     assert found["curves"] == ["M95.0 182.5L243.0 96.2L428.0 10.0", "M95.0 240.0M428.0 96.2"]
 
 
-@needs_chromium
-def test_choosing_a_statement_lights_up_its_sources(tmp_path):
+def test_choosing_a_statement_lights_up_its_sources(page, tmp_path):
     """Its control is a real button, so the browser turns Enter and the space bar into the same click."""
     Explanations([replace(responded(), signed={"m": True})] * 51).save(tmp_path / "out.html")
     found = in_browser(
+        page,
         tmp_path / "out.html",
         """click("[name=next]");
         const state = (e) => [e.textContent, e.title, getComputedStyle(e).backgroundColor];
@@ -168,11 +139,12 @@ def test_choosing_a_statement_lights_up_its_sources(tmp_path):
         found.pressed = buttons.map((e) => [e.ariaPressed, e.tabIndex]);""",
     )
     assert "<Ann>." in found["names"][1] and found["pressed"] == [["false", 0], ["false", 0], ["true", 0]]
-    whole, first, second = found["states"]
+    whole, *_ = found["states"]
     assert [own[0] for own in whole] == ["Ann.", "=Bo."]
     shares = [[own[1] for own in state] for state in found["states"]]
     assert shares == [["+50%", "+50%"], ["+80%", "+20%"], ["-33%", "+67%"]]
-    assert whole[0][2] == first[0][2] == second[1][2] != first[1][2] != second[0][2]
+    opacities = [[float(own[2].strip(")").split()[-1]) for own in state] for state in found["states"]]
+    assert opacities == [[0.64, 0.64], [0.8, 0.157], [0.157, 0.4]]  # on one scale, whose top is the score 4
 
 
 def reviews():
@@ -197,17 +169,17 @@ def reviews():
     )
 
 
-@needs_chromium
-def test_from_a_cell_of_the_confusion_matrix_to_a_word_to_its_texts(tmp_path):
+def test_from_a_cell_of_the_confusion_matrix_to_a_word_to_its_texts(page, tmp_path):
     reviews().save(tmp_path / "out.html")
     found = in_browser(
+        page,
         tmp_path / "out.html",
         """
         const words = () =>
           all(".groups button").map((e) => [e.dataset.group, e.dataset.word, +e.lastChild.textContent]);
-        const set = (name, value, event) => {
+        const set = (name, value) => {
           const control = document.querySelector(`[name=${name}]`);
-          control.value = value; control.dispatchEvent(new Event(event));
+          control.value = value; control.dispatchEvent(new Event("input", { bubbles: true }));
         };
         found.accuracy = seen(".heading")[0];
         found.cells = all(".cell").map((e) => e.ariaLabel);
@@ -216,21 +188,24 @@ def test_from_a_cell_of_the_confusion_matrix_to_a_word_to_its_texts(tmp_path):
         click(".cell[data-gold=neg][data-label=pos]"); found.cell = rows(); found.cellWords = words();
         click("[data-word=good]"); found.word = rows(); found.pressed = seen("[aria-pressed=true]");
         click("[name=clear]"); found.cleared = rows();
-        set("search", "NOT", "input"); found.searched = rows();
-        set("order", "leastSure", "change"); found.sorted = rows();
+        set("search", "NOT"); found.searched = rows();
+        set("order", "lowest"); found.sorted = rows();
         """,
     )
     assert found["accuracy"] == "Accuracy 40.0% 2 of 5" and found["firstControl"].startswith("cell")
     assert found["cells"][:2] == ["gold neg, predicted neg: 1", "gold neg, predicted pos: 3"]
     for listed, results in ((found["allWords"], reviews()), (found["cellWords"], reviews().wrong())):
-        assert listed == [[row.label, printable(row.word), row.texts] for row in results.top_words()]
+        assert listed == [
+            [row.label, printable(row.word), row.texts]
+            for row in results.top_words(count=99)
+            if row.texts > 1
+        ]
     assert (found["cell"], found["word"]) == (["#1", "#2", "#3"], ["#1", "#3"])
     assert found["pressed"] == ["3", "good 2"] and len(found["cleared"]) == 5
     assert (found["searched"], found["sorted"]) == (["#1", "#2"], ["#2", "#1"])
 
 
-@needs_chromium
-def test_an_answer_far_down_is_in_view_and_the_rest_of_its_context_looks_unread(tmp_path):
+def test_an_answer_far_down_is_in_view_and_the_rest_of_its_context_looks_unread(page, tmp_path):
     record = explained("word " * 2000 + "Ada " + "end " * 9, {"m": np.ones(2010)}, label=None, answer="Ada")
     in_pair = {
         "sequence_ids": [-1, *[1] * 2010, -1],
@@ -240,6 +215,7 @@ def test_an_answer_far_down_is_in_view_and_the_rest_of_its_context_looks_unread(
     record = replace(record, text="Who?", pair=record.text, answer_offsets=(10_000, 10_003), **in_pair)
     Explanations([record]).save(tmp_path / "out.html")
     found = in_browser(
+        page,
         tmp_path / "out.html",
         """
         const answer = document.querySelector(".word .answer"), { x, y } = answer.getBoundingClientRect();

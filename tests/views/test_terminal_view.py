@@ -38,7 +38,7 @@ def test_an_unsigned_method_has_no_sign_and_its_own_colour():
     )
     plain = printed(print_explanation, record)
     assert "explaining: positive (predicted)" in plain and "top: up 75%  flat 25%" in plain
-    assert "m (logit)  attended to, for or against" in plain
+    assert "m (logit)  matters, for or against" in plain
     line = Text.from_ansi(printed(print_explanation, record, "truecolor").splitlines()[2])
     assert line.spans[0].style.bgcolor.triplet == (169, 133, 202)
 

@@ -1,6 +1,7 @@
 """A report put into words once, for the terminal, HTML, Markdown, LaTeX and plots. Nothing is escaped yet."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,9 @@ class Cell:
     count: str  # "" unless the methods differ in it
     leads: bool
     against: str = ""  # how it fares against the method that all are compared to
+    verdicts: tuple[
+        str, ...
+    ] = ()  # that, its standing against random, and its lead, each in words of their own
 
 
 @dataclass(frozen=True)
@@ -165,7 +169,22 @@ def _cell(report: Report, method: str, column: Column) -> Cell:
         count="" if column.count else _count(result.get("n")),
         leads=test.get("leader") == method and bool(test.get("significant")),
         against=against,
+        verdicts=tuple(_verdicts(method, result, test, _is_corrected(report))),
     )
+
+
+def _verdicts(method: str, result: dict[str, Any], leading: dict[str, Any], corrects: bool) -> Iterator[str]:
+    if leading.get("leader") == method:
+        yield "leads" if leading.get("significant") else f"leads, but not clearly over {leading['runner_up']}"
+    tests = {test["method"]: test for field in ("against", "against_random") if (test := result.get(field))}
+    for other, test in tests.items():
+        if _defined(p_value := test.get("p_holm" if corrects else "p_value")):
+            is_corrected = p_value != test["p_value"]
+            yield f"{_verb(test)} {other}, {'corrected ' * is_corrected}p = {p_value:.2g}".removeprefix("is ")
+
+
+def _verb(test: dict[str, Any]) -> str:
+    return f"is {standing} than" if (standing := _standing(test)) else "cannot be told from"
 
 
 def _standing(test: dict[str, Any]) -> str:
@@ -191,8 +210,7 @@ def _verdict(metric: str, test: dict[str, Any]) -> str:
 
 
 def _against(method: str, metric: str, test: dict[str, Any]) -> str:
-    verb = f"is {standing} than" if (standing := _standing(test)) else "cannot be told from"
-    return f"{metric}: {method} {verb} {test['method']} ({_evidence(test)})."
+    return f"{metric}: {method} {_verb(test)} {test['method']} ({_evidence(test)})."
 
 
 def objective_name(objective: str) -> str:

@@ -10,7 +10,7 @@ from jaxplain.results.explanation import Explanation, Output
 from jaxplain.results.files.report_wording import objective_name
 from jaxplain.results.views import heat
 
-UNSIGNED_LEGEND = "attended to, for or against"
+UNSIGNED_LEGEND = "matters, for or against"
 NO_SOURCE = "[no source]"
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -52,22 +52,39 @@ def legend(record: Explanation, method: str) -> Legend:
     return Legend(True, [("against", -1), (" / ", 0), ("for", 1), (f" {target}", 0)])
 
 
+def number_text(value: float) -> str:
+    return f"{value:.3f}" if not value or abs(value) >= 0.001 else f"{value:.1e}"
+
+
+def output_title(output: Output) -> str:
+    return output.text if output.label in (None, output.text) else f"{output.text}: {output.label}"
+
+
+def output_notes(output: Output) -> list[str]:
+    """A statement's probability is left out, since it says little but how long the statement is."""
+    if output.label is not None:
+        return [] if output.probability is None else [f"probability {number_text(output.probability)}"]
+    return [] if output.support is None else [f"support {output.support:.2f}"]
+
+
 def output_name(output: Output) -> str:
-    name = output.text if output.label in (None, output.text) else f"{output.text}: {output.label}"
+    name = output_title(output)
     if output.support is not None and output.label is None:
-        cited = "".join(dict.fromkeys(f"[{own.id}]" for own in output.citations))
-        return f"{name} {cited or NO_SOURCE} (support {output.support:.2f})"
-    if output.probability is None:
-        return name
-    return f"{name} (< 0.001)" if 0 < output.probability < 0.001 else f"{name} ({output.probability:.3g})"
+        name += " " + ("".join(dict.fromkeys(f"[{own.id}]" for own in output.citations)) or NO_SOURCE)
+    return " ".join([name, *(f"({own})" for own in output_notes(output))])
+
+
+def strongest_pairs(record: Explanation, method: str, count: int) -> list[tuple[int, int, float]]:
+    """A word of the text, one of its pair, and their share of the scores."""
+    matrix = heat.shares(record.interactions[method])
+    rows, columns = np.unravel_index(np.argsort(-abs(matrix), None, stable=True)[:count], matrix.shape)
+    return list(zip(rows.tolist(), (columns + len(matrix)).tolist(), matrix[rows, columns], strict=True))
 
 
 def top_pairs(record: Explanation, method: str, count: int = 5) -> str:
-    matrix = heat.shares(record.interactions[method])
-    rows, columns = np.unravel_index(np.argsort(-abs(matrix), None, stable=True)[:count], matrix.shape)
-    pairs = zip(rows, columns + len(matrix), matrix[rows, columns], strict=True)
     return "top pairs: " + "  ".join(
-        f"{record.words[a]} ~ {record.words[b]} {heat.share_text(own, True)}" for a, b, own in pairs
+        f"{record.words[a]} ~ {record.words[b]} {heat.share_text(own, True)}"
+        for a, b, own in strongest_pairs(record, method, count)
     )
 
 
@@ -103,14 +120,18 @@ def _name_of_probability(record: Explanation) -> str | None:
     return record.target_label if is_lone else record.label
 
 
+def predicted_name(record: Explanation) -> str:
+    """That which has the record's probability."""
+    if record.answer is None:
+        return _name_of_probability(record) or ""
+    return "answer " * bool(record.answer) + _answer_name(record.answer)
+
+
 def prediction(record: Explanation) -> str:
     """The response; or the label or the answer, with its probability; "" if there is neither."""
     if record.response is not None:
         return record.response.strip()
-    if record.answer is None:
-        name = _name_of_probability(record) or ""
-    else:
-        name = "answer " * bool(record.answer) + _answer_name(record.answer)
+    name = predicted_name(record)
     if record.probability is None:
         return name
     return f"{name} ({record.probability:.3f})" if name else f"{record.probability:.3f}"

@@ -6,6 +6,7 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
+from tokenizers import decoders
 
 from jaxplain.inputs.rows import Span
 from jaxplain.results.explanation import Explanation, Output, passages_of, source_sequences
@@ -13,7 +14,7 @@ from jaxplain.results.explanation import Explanation, Output, passages_of, sourc
 # Each colour has one meaning in every view. The first two are Okabe and Ito's, which readers with any common
 # colour blindness can tell apart.
 POSITIVE, NEGATIVE = "#d55e00", "#0072b2"  # for the target, and against it
-UNSIGNED = "#9467bd"  # attended to, for or against
+UNSIGNED = "#9467bd"  # matters, for or against
 LINE_COLOURS = ["#009e73", "#cc79a7", "#b0a000", "#8c564b", "#17becf"]  # only to tell things apart
 NEUTRAL = "#888888"
 FULLEST = 0.8  # the opacity of the strongest piece
@@ -55,6 +56,8 @@ def share_text(share: float, signed: bool) -> str:
         return "n/a"
     size = f"{abs(share):.0%}" if abs(share) >= 0.0095 or not share else f"{abs(share):.1%}"
     sign = "-" if share < 0 else "+"
+    if share and abs(share) < 0.0005:
+        return "<0.1%"
     return sign + size if signed and share else size
 
 
@@ -67,19 +70,21 @@ def on_white(strength: float, signed: bool) -> tuple[int, ...]:
     return tuple(int(255 + (channel - 255) * FULLEST * abs(strength)) for channel in full)
 
 
-def shade(pieces: list[Piece], scores: np.ndarray) -> Iterator[Shaded]:
-    """Special tokens do not set the scale."""
+def shade(pieces: list[Piece], scores: np.ndarray, scale: float | None = None) -> Iterator[Shaded]:
+    """By default the `scale` is the largest piece's size, special tokens aside."""
     values = over_layers(scores).tolist()
     totals = np.array([sum([values[index] for index in piece.members]) for piece in pieces], float)
     ordinary = totals[[not piece.special for piece in pieces]]
-    scale = largest(ordinary)
+    scale = scale or largest(ordinary)
     strengths = np.where(np.isfinite(totals), totals.clip(-scale, scale) / scale, 0)
     return map(Shaded, pieces, shares(totals, ordinary).tolist(), strengths.tolist())
 
 
-def shade_passages(passages: list[list[Piece]], scores: np.ndarray) -> list[list[Shaded]]:
+def shade_passages(
+    passages: list[list[Piece]], scores: np.ndarray, scale: float | None = None
+) -> list[list[Shaded]]:
     """On one scale."""
-    shaded = shade([piece for passage in passages for piece in passage], scores)
+    shaded = shade([piece for passage in passages for piece in passage], scores, scale)
     return [list(islice(shaded, len(passage))) for passage in passages]
 
 
@@ -128,20 +133,31 @@ def _groups(members: list[int], offsets: list[Span]) -> list[tuple[int, int, lis
     return groups
 
 
+def _spelled(token: str, is_byte_level: bool) -> str:
+    """A token of a template, without the marks by which its vocabulary writes spaces and line breaks."""
+    text = decoders.ByteLevel().decode([token]) if is_byte_level else token.replace("▁", " ")
+    return text.replace("\n", "↵")
+
+
 def cut_into_pieces(record: Explanation, unit: str) -> list[list[Piece]]:
+    return list(pieces_by_sequence(record, unit).values())
+
+
+def pieces_by_sequence(record: Explanation, unit: str) -> dict[int, list[Piece]]:
     """The text, its pair and its response, as pieces that join up to them exactly, special tokens aside."""
     offsets = record.word_offsets if unit == "word" else record.offsets
     sequences = record.word_sequence_ids if unit == "word" else record.sequence_ids
     answer_start, answer_end = record.answer_offsets or (0, 0)
     specials = [index for index, sequence in enumerate(sequences) if sequence < 0]
     unexplained = unread(record, unit)
+    is_byte_level = bool(specials) and any(own.startswith(("Ġ", "Ċ")) for own in record.tokens)
 
     def specials_before(limit: int) -> Iterator[Piece]:
         while specials and specials[0] < limit:
             index = specials.pop(0)
-            yield Piece(record.tokens[index], [index], special=True)
+            yield Piece(_spelled(record.tokens[index], is_byte_level), [index], special=True)
 
-    passages, texts = [], passages_of(record)
+    passages, texts = {}, passages_of(record)
     order = list(
         dict.fromkeys([*(own for own in sequences if own >= 0), *texts])
     )  # a template may put the pair first
@@ -163,15 +179,19 @@ def cut_into_pieces(record: Explanation, unit: str) -> list[list[Piece]]:
             pieces.append(Piece(rest, unread=record.truncated and not rest.isspace()))
         later = [index for index, owner in enumerate(sequences) if owner in order[place + 1 :]]
         pieces += specials_before(later[0] if later else len(sequences))
-        passages.append(pieces)
+        passages[sequence] = pieces
     return passages
 
 
 def cut_into_sources(record: Explanation) -> list[list[Piece]]:
-    """As `cut_into_pieces`, with the sources as members; or without any, the words."""
+    return list(sources_by_sequence(record).values())
+
+
+def sources_by_sequence(record: Explanation) -> dict[int, list[Piece]]:
+    """As `pieces_by_sequence`, with the sources as members; or without any, the words."""
     if not record.sources:
-        return cut_into_pieces(record, "word")
-    sequences, passages = source_sequences(record), []
+        return pieces_by_sequence(record, "word")
+    sequences, passages = source_sequences(record), {}
     for sequence in sorted(set(sequences)):
         text, pieces, done = passages_of(record)[sequence], [], 0
         inside = [
@@ -182,7 +202,7 @@ def cut_into_sources(record: Explanation) -> list[list[Piece]]:
         for (start, end), number in sorted(inside):
             pieces += [Piece(text[done:start]), Piece(text[start:end], [number])]
             done = end
-        passages.append([*pieces, Piece(text[done:])])
+        passages[sequence] = [*pieces, Piece(text[done:])]
     return passages
 
 

@@ -1,74 +1,130 @@
 const perPage = {{ per_page }};
 const list = root.querySelector(".cards");
 const form = root.querySelector(".toolbar");
-const { search, label, wrong, order, previous, next, status, clear } = form.elements;
-const texts = [...list.children].map((card) => ({ card, ...JSON.parse(card.dataset.facts) }));
-const orders = {
-  input: () => 0,
-  surest: (a, b) => (b.probability ?? -Infinity) - (a.probability ?? -Infinity) || 0,
-  leastSure: (a, b) => (a.probability ?? Infinity) - (b.probability ?? Infinity) || 0,
-  shortest: (a, b) => a.text.length - b.text.length,
-  longest: (a, b) => b.text.length - a.text.length,
-};
-// `cell` and `word` are the pressed buttons. The word table is counted over `filtered`.
-let [cell, word, filtered, matches, page] = [null, null, texts, texts, 0];
+const controls = all(".toolbar :is(input, select), .words select");
+const texts = [...list.children].map((card) => ({ html: card.innerHTML, ...JSON.parse(card.dataset.facts) }));
+const ascending = (key) => (a, b) => (key(a) ?? Infinity) - (key(b) ?? Infinity) || 0;
+const orders = new Map([
+  ["highest", ascending((text) => text.probability && -text.probability)],
+  ["lowest", ascending((text) => text.probability)],
+  ["leastSupported", ascending((text) => text.support)],
+  ["shortest", ascending((text) => text.text.length)],
+  ["longest", ascending((text) => -text.text.length)],
+]);
 
-const turnTo = (number) => {
-  page = number;
-  const first = page * perPage;
+const query = () => (chosen.get("search") ?? "").trim().toLowerCase();
+const allows = (name, test) => !chosen.has(name) || test(chosen.get(name));
+const passes = (text) =>
+  allows("label", (label) => text.label === label) &&
+  allows("type", (type) => text.types.includes(type)) &&
+  allows("wrong", () => text.wrong) &&
+  allows("gold", (gold) => text.gold === gold && text.label === chosen.get("predicted")) &&
+  allows("search", () => text.text.toLowerCase().includes(query()));
+const holdsWord = (text) => allows("word", (word) => text.group === chosen.get("group") && text.words.includes(word));
+
+const markSearch = (passage) => {
+  const content = passage.textContent;
+  const pattern = new RegExp(query().replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
+  const matches = [...content.matchAll(pattern)].map((own) => [own.index, own.index + own[0].length]);
+  const [walker, nodes] = [document.createTreeWalker(passage, NodeFilter.SHOW_TEXT), []];
+  while (walker.nextNode()) nodes.push(walker.currentNode);
+  let end = content.length;
+  for (const node of nodes.reverse()) {
+    const start = end - node.length;
+    for (const [first, last] of matches.filter(([first, last]) => first < end && last > start).reverse()) {
+      const range = new Range();
+      range.setStart(node, Math.max(first - start, 0));
+      range.setEnd(node, Math.min(last, end) - start);
+      range.surroundContents(document.createElement("mark"));
+    }
+    end = start;
+  }
+};
+
+const showCard = (article, text) => {
+  if (chosen.has(`output${article.dataset.row}`)) pickOutput(article, +chosen.get(`output${article.dataset.row}`));
+  for (const button of all("[data-type]", article)) button.hidden = !allows("type", (own) => own === button.dataset.type);
+  for (const unit of chosen.has("word") ? all(".word [data-n]", article) : []) {
+    unit.toggleAttribute("data-chosen", text.words[unit.dataset.n] === chosen.get("word"));
+  }
+  if (query()) all(".text", article).forEach(markSearch);
+};
+
+const showControls = () => {
+  for (const control of controls) {
+    const value = chosen.get(control.name);
+    if (control.type === "radio") control.checked = control.value === (value ?? "word");
+    else if (control.type === "checkbox") control.checked = Boolean(value);
+    else control.value = value ?? control.options?.[0].value ?? "";
+  }
+  for (const cell of all(".cell")) {
+    cell.ariaPressed = cell.dataset.gold === chosen.get("gold") && cell.dataset.label === chosen.get("predicted");
+  }
+  const cell = chosen.has("gold") && `gold ${chosen.get("gold")}, predicted ${chosen.get("predicted")}`;
+  const names = [cell, chosen.has("word") && `“${chosen.get("word")}”`].filter(Boolean);
+  Object.assign(form.elements.clear ?? {}, { textContent: `Clear: ${names.join("; ")}`, hidden: !names.length });
+};
+
+const pageNumber = () => Math.max(Math.floor(+chosen.get("page")) || 1, 1);
+
+const showPage = (matches) => {
+  const first = Math.min(pageNumber() - 1, Math.max(Math.ceil(matches.length / perPage) - 1, 0)) * perPage;
   const shown = matches.slice(first, first + perPage);
-  list.innerHTML = shown.map(({ card }) => card.innerHTML).join("");
-  status.value = shown.length ? `${first + 1}–${first + shown.length} of ${matches.length}` : "No text matches";
-  previous.disabled = page === 0;
-  next.disabled = first + perPage >= matches.length;
-  previous.hidden = next.hidden = texts.length <= perPage;
-  showAnswers();
-  const hidden = form.getBoundingClientRect().bottom - list.getBoundingClientRect().top;
-  if (hidden > 0) scrollBy(0, -hidden);
+  list.innerHTML = shown.map((text) => text.html).join("");
+  shown.forEach((text, place) => showCard(list.children[place], text));
+  for (const [previous, status, next] of all(".pages").map((pager) => pager.children)) {
+    status.value = shown.length ? `${first + 1}–${first + shown.length} of ${matches.length}` : "No text matches";
+    previous.disabled = first === 0;
+    next.disabled = first + perPage >= matches.length;
+    previous.hidden = next.hidden = texts.length <= perPage;
+  }
+  scrollToAnswers();
 };
 
-const showMatches = () => {
-  const holdsWord = (text) => text.group === word.dataset.group && text.words.includes(word.dataset.word);
-  matches = filtered.filter((text) => !word || holdsWord(text)).sort(orders[order.value]);
-  for (const button of root.querySelectorAll(".overview button")) button.ariaPressed = [cell, word].includes(button);
-  const chosen = [cell && `gold ${cell.dataset.gold}, predicted ${cell.dataset.label}`, word && `“${word.dataset.word}”`];
-  clear.textContent = `Clear: ${chosen.filter(Boolean).join("; ")}`;
-  clear.hidden = !cell && !word;
-  turnTo(0);
+let counted = null; // the choices under which the word table was made, since it is slow over many texts
+const show = () => {
+  showControls();
+  const filtered = texts.filter(passes);
+  const choices = JSON.stringify(["label", "type", "wrong", "gold", "predicted", "search", "by"].map((own) => chosen.get(own)));
+  if (choices !== counted) showWords(filtered);
+  counted = choices;
+  for (const button of all("[data-word]")) {
+    button.ariaPressed = button.dataset.word === chosen.get("word") && button.dataset.group === chosen.get("group");
+  }
+  showPage(filtered.filter(holdsWord).sort(orders.get(chosen.get("order")) ?? (() => 0)));
 };
 
-const chooseWord = (button) => {
-  word = button === word ? null : button;
-  showMatches();
-  if (list.getBoundingClientRect().top > innerHeight - 120) form.scrollIntoView({ block: "center" });
+const choose = (changes, isSlight) => {
+  remember({ page: null, ...changes }, isSlight);
+  show();
+  if (list.getBoundingClientRect().top < Math.max(form.getBoundingClientRect().bottom, 0)) list.scrollIntoView();
 };
 
-const filter = () => {
-  const query = search.value.trim().toLowerCase();
-  filtered = texts.filter(
-    (text) =>
-      (!label?.selectedIndex || text.label === label.value) &&
-      (!wrong?.checked || text.wrong) &&
-      (!cell || (text.gold === cell.dataset.gold && text.label === cell.dataset.label)) &&
-      (!query || text.text.toLowerCase().includes(query)),
-  );
-  word = null;
-  showWords(filtered, chooseWord);
-  showMatches();
-};
+root.addEventListener("click", ({ target }) => {
+  const button = target.closest("button");
+  const { gold, label, group, word } = button?.ariaPressed === "false" ? button.dataset : {};
+  if (button?.matches(".cell")) {
+    choose({ gold, predicted: label });
+  } else if (button?.matches("[data-word]")) {
+    choose({ group, word });
+    if (list.getBoundingClientRect().top > innerHeight - 120) form.scrollIntoView({ block: "center" });
+  } else if (button?.name === "clear") {
+    choose({ gold: null, predicted: null, group: null, word: null });
+    form.elements.search.focus({ preventScroll: true });
+  } else if (button?.matches(".pages *")) {
+    choose({ page: pageNumber() + (button.name === "next" ? 1 : -1) });
+    if (button.disabled || button.matches(".foot *")) list.querySelector(".text[tabindex]")?.focus({ preventScroll: true });
+  }
+});
 
-const chooseCell = (button) => {
-  cell = button === cell ? null : button;
-  filter();
-};
+root.addEventListener("input", ({ target }) => {
+  const value = target.type === "checkbox" ? target.checked : target.value;
+  if (target.name === "unit") remember({ unit: value }, true);
+  else choose({ [target.name]: value }, target.name === "search" && chosen.has("search"));
+});
 
-for (const button of root.querySelectorAll(".cell")) button.addEventListener("click", () => chooseCell(button));
-for (const control of [label, wrong, root.querySelector(".words select")]) control?.addEventListener("change", filter);
-search.addEventListener("input", filter);
-order.addEventListener("change", showMatches);
-clear.addEventListener("click", () => (chooseCell(null), search.focus({ preventScroll: true })));
-previous.addEventListener("click", () => turnTo(page - 1));
-next.addEventListener("click", () => turnTo(page + 1));
+root.addEventListener("picked", ({ detail }) => remember({ [`output${detail.article.dataset.row}`]: detail.number }, true));
 form.addEventListener("submit", (event) => event.preventDefault());
-root.querySelector(".controls").hidden = false;
-filter();
+for (const part of all(".controls, .foot")) part.hidden = false;
+followAddress(show);
+show();

@@ -1,4 +1,4 @@
-// The rows of `Explanations.top_words`, counted here since they follow the filters.
+// The rows of `Explanations.top_words`, counted here since they follow the filters. Only words that recur stay.
 const topWords = (texts, method, count) => {
   const groups = new Map();
   for (const text of texts) {
@@ -17,7 +17,7 @@ const topWords = (texts, method, count) => {
     });
   }
   return [...groups.keys()].sort().map((group) => {
-    const rows = [...groups.get(group).values()].filter((own) => own.total > 0);
+    const rows = [...groups.get(group).values()].filter((own) => own.total > 0 && own.texts > 1);
     for (const own of rows) own.weight = own.total / (own.occurrences + {{ smoothing }});
     return [group, rows.sort((a, b) => b.weight - a.weight).slice(0, count)];
   });
@@ -29,23 +29,23 @@ const element = (tag, className, ...children) => {
   return made;
 };
 
-const showWords = (texts, onChoice) => {
+const showWords = (texts) => {
   const section = root.querySelector(".words");
   if (!section) return;
   const method = section.querySelector("select").selectedOptions[0];
-  const groups = topWords(texts, method.value, 15).filter(([, rows]) => rows.length);
+  const groups = topWords(texts, method.value, 15);
   const buttonFor = (group, { word, texts, weight }, largest) => {
     const shade = ("signed" in method.dataset ? "p" : "u") + Math.ceil((6 * weight) / largest);
     const button = element("button", shade, element("bdi", "", word), " ", element("small", "", texts));
-    Object.assign(button, { type: "button", ariaPressed: false, ariaLabel: `${word}, in ${texts}` });
+    Object.assign(button, { type: "button", ariaPressed: false, ariaLabel: `${word}, in ${texts} texts` });
     Object.assign(button.dataset, { group, word });
-    button.addEventListener("click", () => onChoice(button));
     return button;
   };
-  section.querySelector(".groups").replaceChildren(
-    ...groups.map(([group, rows]) =>
-      element("div", "", element("b", "", group), ...rows.map((row) => buttonFor(group, row, rows[0].weight))),
-    ),
-  );
+  const lineFor = ([group, rows]) => {
+    const buttons = rows.map((row) => buttonFor(group, row, rows[0].weight));
+    const heading = "byClass" in section.dataset ? [element("b", "", group)] : [];
+    return element("div", "", ...heading, ...(rows.length ? buttons : ["None stands out: no word recurs."]));
+  };
+  section.querySelector(".groups").replaceChildren(...groups.map(lineFor));
   section.hidden = false;
 };
