@@ -15,6 +15,7 @@ from jaxplain.cli.options import (
     Finetune,
     FitAt2,
     Limit,
+    Serve,
     TopWords,
     Wrong,
     option,
@@ -64,6 +65,14 @@ def evaluate(given: Evaluate) -> None:
     from jaxplain.cli.explaining import evaluate_methods
 
     evaluate_methods(given)
+
+
+@_command
+def serve(given: Serve) -> None:
+    """Serve a page for asking "what if", and a JSON API."""
+    from jaxplain.cli.serving import serve_model
+
+    serve_model(given)
 
 
 @_command

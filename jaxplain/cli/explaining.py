@@ -14,10 +14,11 @@ import jax
 from rich.console import Console
 
 from jaxplain.basics.atomic import check_writable, owning, remove_leftovers
-from jaxplain.basics.errors import JaxplainError, warn
+from jaxplain.basics.errors import JaxplainError
 from jaxplain.basics.places import as_place
 from jaxplain.cli import backend
-from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_label_map, read_text
+from jaxplain.cli.corpus import answer_columns, corpus_columns, gold_columns, read_corpus
+from jaxplain.cli.inputs import Column, check_apart, column, read_input, read_text
 from jaxplain.cli.options import Evaluate, Explain, FitAt2, WithExplainer, WithMethods
 from jaxplain.cli.process import pytorch_hidden, say
 from jaxplain.cli.showing import check_booktabs, show_explanations
@@ -25,7 +26,6 @@ from jaxplain.explainer.explainer import Explainer
 from jaxplain.inputs.tables.examples import Examples
 from jaxplain.metrics.registry import read_metrics
 from jaxplain.models.config import Config
-from jaxplain.models.targets.labels import class_names, map_labels
 from jaxplain.models.targets.target import contrast
 from jaxplain.models.targets.task import task_of
 from jaxplain.results.saving import (
@@ -40,7 +40,6 @@ from jaxplain.results.views.summaries import only_wrong
 from jaxplain.results.views.terminal import print_report
 from jaxplain.runtime.jobs.journal import checkpoint_beside
 from jaxplain.runtime.jobs.saved_run import SavedRun
-from jaxplain.runtime.logit_requests import reranks
 from jaxplain.runtime.programs import keeping_programs
 from jaxplain.tasks.table import pipeline_of
 
@@ -121,52 +120,6 @@ def _asked(given: WithMethods) -> dict[str, Any]:
     return {"methods": given.methods or None, "target": target, "candidates": given.candidates or None}
 
 
-def _read(given: WithExplainer, config: Config, wants_label: bool = False) -> Any:
-    """One bad row must not cost a log the others' explanations. In a report it would shift the means."""
-    kind = pipeline_of(config)
-    writes = "response" in kind.takes
-    wanted: dict[str, Any] = {
-        "wants_pair": kind.needs_context,
-        "wants_label": wants_label,
-        "wants_response": writes,
-    }
-    examples = read_input(given, **wanted, _keeps_malformed=writes and isinstance(given, Explain))
-    if reranks(config, is_pair=False) and given.pair_column != "none" and not column(examples, "pair"):
-        raise JaxplainError(
-            f"{config.name} is a reranker, and {given.source} has one text a row. Type the query, as in: jaxplain "
-            'explain "Who won?" --input FILE. Or name the queries with --text-column and the passages with '
-            "--pair-column."
-        )
-    return examples
-
-
-def _texts(given: WithExplainer, examples: Any) -> dict[str, Any]:
-    context = ("documents", "documents") if "documents" in examples.filled else ("pairs", "pair")
-    fields = dict([context], responses="response", tools="tools")
-    others = {name: column(examples, field, given.limit) for name, field in fields.items()}
-    return {"texts": Column(examples, "text", given.limit), **others}
-
-
-def _gold(given: WithMethods, examples: Any, config: Config, needed: bool) -> dict[str, Any]:
-    """The labels are mapped over the whole input, since its first rows may not show how they count."""
-    label_map, labels = read_label_map(given.label_map), examples and examples.labels
-    asked = needed or label_map or given.label_column not in (None, "none")
-    if label_map and not labels:
-        raise JaxplainError(
-            "There are no gold labels for --label-map. Name their column with --label-column."
-        )
-    if not labels or not (asked or task_of(config).gold == "gold"):
-        return {}
-    try:
-        classes = map_labels(labels, class_names(config), label_map)
-    except JaxplainError as error:
-        if asked:
-            raise
-        warn(f"{error} Going on without gold labels.")
-        return {}
-    return {"labels": Column(examples, "label", given.limit), "label_map": classes}
-
-
 def _typed(given: Explain, texts: list[str]) -> dict[str, Any]:
     if unused := given.reading().keys() - ({"encoding"} if given.pair_file else set()):
         raise JaxplainError(f"--{min(unused).replace('_', '-')} is for --input. Leave it out.")
@@ -226,14 +179,13 @@ def explain_texts(given: Explain) -> None:
     with _started(given, check_explanations_path, given.per_host) as (explainer, arguments, output, shows):
         config, given = explainer.params.config, replace(given, quiet=given.quiet or not shows)
         config = replace(config, labels=tuple(given.candidates or config.labels))
-        examples = None if typed else _passages(given, config) if given.texts else _read(given, config)
-        texts = typed or _texts(given, examples)
+        examples = None if typed else _passages(given, config) if given.texts else read_corpus(given, config)
+        texts = typed or corpus_columns(given, examples)
         if given.texts and not typed:
             texts |= {"texts": given.texts * len(texts["texts"]), "pairs": texts["texts"]}
-        gold = _gold(given, examples, config, needed=given.target == "gold")
+        gold = gold_columns(given, examples, config, needed=given.target == "gold")
         count, suffix = len(texts["texts"]), output.suffix.lower() if output else None
-        if examples and task_of(config).gold == "answers":
-            gold = {"answers": column(examples, "answers", given.limit)}
+        gold = answer_columns(given, examples, config) or gold
         if given.wrong and not any(gold.values()):
             raise JaxplainError(
                 "--wrong needs gold labels or answers. Name their column with --label-column."
@@ -284,15 +236,15 @@ def evaluate_methods(given: Evaluate) -> None:
             )
         needed = {metric.gold_column for metric in metrics} | ({"gold"} if given.target == "gold" else set())
         wants_label = bool(needed & {"gold", "answers"})
-        examples = _read(given, config, wants_label)
+        examples = read_corpus(given, config, wants_label)
         if not given.metrics and task_of(config).gold == "answers":
             needed.add("answers")  # where the input has them, they get a metric of their own
-        arguments |= _gold(given, examples, config, needed=True) if "gold" in needed else {}
+        arguments |= gold_columns(given, examples, config, needed=True) if "gold" in needed else {}
         arguments |= {
             name: column(examples, name, given.limit) for name in {"answers", "rationales"} & needed
         }
         report = explainer.evaluate(
-            **_texts(given, examples),
+            **corpus_columns(given, examples),
             metrics=given.metrics or None,
             compare_to=given.compare_to,
             **asked,
@@ -315,7 +267,9 @@ def learn_head_weights(given: FitAt2) -> None:
 
     with _started(given, check_output) as (explainer, arguments, output, shows):
         given = replace(given, quiet=given.quiet or not shows)
-        explainer.fit_at2(**_texts(given, _read(given, explainer.params.config)), output=output, **arguments)
+        explainer.fit_at2(
+            **corpus_columns(given, read_corpus(given, explainer.params.config)), output=output, **arguments
+        )
         if shows and output:
             _finish(given, output, arguments, "the head weights")
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from jaxplain.basics.limits import LARGEST_COUNT, LARGEST_SEED, MOST_HOSTS
+from jaxplain.basics.limits import LARGEST_COUNT, LARGEST_SEED, MOST_HOSTS, MOST_TOKENS
 from jaxplain.basics.options import keyword_options
 
 DEFAULT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -27,6 +27,9 @@ Wrong = Annotated[bool, option("Keep only the texts whose prediction is wrong.",
 TopWords = Annotated[
     int | None,
     option("Print this many words that drive each class, in place of heat maps.", min=1, max=LARGEST_COUNT),
+]
+Methods = Annotated[
+    list[str] | None, option(f"{_TYPED} See `jaxplain methods`.", "--method", show_default="the task's own")
 ]
 Booktabs = Annotated[bool, option("Give a LaTeX table the rules of booktabs.", "--booktabs")]
 
@@ -54,7 +57,6 @@ class Reading:
 class OnCorpus(Reading):
     model: Annotated[str, option("A Hugging Face name or folder.", "--model", "-m")] = DEFAULT_MODEL
     source: Annotated[str | None, option(_INPUT, "--input", "-i")]
-    output: str | None  # each command describes its own
     revision: Annotated[str | None, option("The model's branch, tag or commit.")] = None
     seed: Annotated[int, option("For everything random.", min=0, max=LARGEST_SEED)] = 0
     limit: Limit = None
@@ -62,7 +64,7 @@ class OnCorpus(Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LongRun(OnCorpus):
+class WithModel(OnCorpus):
     dtype: Annotated[Literal["float32", "bfloat16", "float64"], option("The inputs of matrix products.")] = (
         "float32"
     )
@@ -73,6 +75,11 @@ class LongRun(OnCorpus):
     pair_column: Annotated[str | None, _reading("The second text or the context; or none.")] = None
     label_column: Annotated[str | None, _reading("The gold label; or none.")] = None
     label_map: Annotated[str | None, _reading("Gold labels to the model's classes, as GOLD=CLASS,...")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LongRun(WithModel):
+    output: str | None  # each command describes its own
     resume: Annotated[
         bool, _running("Go on from a stopped run, as the same command does by itself.", "--resume")
     ] = False
@@ -82,10 +89,21 @@ class LongRun(OnCorpus):
 
 
 @dataclass(frozen=True, kw_only=True)
-class WithExplainer(LongRun):
+class Loading(WithModel):
     task: Annotated[str | None, option("What the model predicts.", show_default="as its checkpoint says")] = (
         None
     )
+    response_column: Annotated[str | None, _writing("Of --input: responses made elsewhere; or none.")] = None
+    save_memory: Annotated[
+        bool, _running("Compute each block again in backward passes.", "--save-memory")
+    ] = False
+    weight_dtype: Annotated[Literal["bfloat16"] | None, _running("Keep the weights in half the memory.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithExplainer(LongRun, Loading):
     sources: Annotated[
         Literal["word", "sentence", "paragraph", "document"] | None,
         option("Also score these parts of the context or text."),
@@ -101,7 +119,6 @@ class WithExplainer(LongRun):
     max_new_tokens: Annotated[int | None, _writing("In a generated response.", min=1, show_default="256")] = (
         None
     )
-    response_column: Annotated[str | None, _writing("Of --input: responses made elsewhere; or none.")] = None
     chat_options: Annotated[
         str | None, _writing("For the chat template, as JSON, such as '{\"enable_thinking\": false}'.")
     ] = None
@@ -118,12 +135,6 @@ class WithExplainer(LongRun):
     ] = None
     chunk_size: Annotated[int | None, _running("Rows that each host works on between saves.", min=1)] = None
     batch_tokens: Annotated[int | None, _running("The most tokens in a batch on each device.", min=1)] = None
-    save_memory: Annotated[
-        bool, _running("Compute each block again in backward passes.", "--save-memory")
-    ] = False
-    weight_dtype: Annotated[Literal["bfloat16"] | None, _running("Keep the weights in half the memory.")] = (
-        None
-    )
     distributed: Annotated[
         bool, _running("Share the rows among hosts that all run this command.", "--distributed")
     ] = False
@@ -140,14 +151,7 @@ class WithExplainer(LongRun):
 
 @dataclass(frozen=True, kw_only=True)
 class WithMethods(WithExplainer):
-    methods: Annotated[
-        list[str] | None,
-        option(
-            f"{_TYPED} See `jaxplain methods`.",
-            "--method",
-            show_default="the task's own",
-        ),
-    ] = None
+    methods: Methods = None
     target: Annotated[
         str | None,
         option(
@@ -206,6 +210,22 @@ class Evaluate(WithMethods):
     ] = None
     compare_to: Annotated[str | None, option("Test every other method against this one.")] = None
     booktabs: Booktabs = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serve(Loading):
+    source: Annotated[
+        str | None, option("Explain this file or data set, and open on it.", "--input", "-i")
+    ] = None
+    methods: Methods = None
+    host: Annotated[str, option("The address to listen on. Any but loopback needs a token.")] = "127.0.0.1"
+    port: Annotated[int, option("Or 0 for any free one.", min=0, max=65535)] = 8000
+    token: Annotated[str | None, option("A secret that every client must send.", envvar="JAXPLAIN_TOKEN")] = (
+        None
+    )
+    max_tokens: Annotated[
+        int, option("The most in a request, with its response.", min=1, max=MOST_TOKENS)
+    ] = 1024
 
 
 @dataclass(frozen=True, kw_only=True)

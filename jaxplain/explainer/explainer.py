@@ -203,7 +203,7 @@ class Explainer:
         for request in requests_up_to(self._pipeline, max_tokens):
             corpus = self._corpus(request["texts"], request)
             bound = self._bound(corpus.usual_method if methods is None else methods, 0)
-            corpus.pipeline.explain(list(corpus), Asked(bound if corpus.has("response") else {}))
+            corpus.pipeline.explain(list(corpus), Asked({} if "max_new_tokens" in request else bound))
 
     def _in_chunks(self, texts: Prompts, methods: MethodSpecs | None, request: Mapping[str, Any]) -> InChunks:
         corpus = self._corpus(texts, request)

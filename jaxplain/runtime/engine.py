@@ -107,10 +107,10 @@ class Engine:
         texts = TokenTable.of(work.texts)
         work = work._replace(texts=texts, arguments=self.replicated(work.arguments))
         lengths = texts.lengths.tolist()
-        few = len(lengths) == 1 or are_few(sum(lengths), self.batch_tokens, self.copies)
+        few = self._are_few(lengths)
         results, is_done = None, np.zeros(len(texts), bool)
         packs = work.packs and not self.model.config.is_wrapped
-        for bucket in packed(lengths, platform().narrowest_row) if packs else one_a_row(lengths):
+        for bucket in self._packed(lengths) if packs else one_a_row(lengths):
             for placement, outputs in self._unspoilt(work, bucket, few):
                 if results is None:
                     results = jax.tree.map(partial(_empty, texts), outputs, is_leaf=_is_marked)
@@ -119,6 +119,12 @@ class Engine:
                 if on_progress:
                     on_progress(is_done.mean())
         return results
+
+    def _packed(self, lengths: Sequence[int]) -> list[Bucket]:
+        return packed(lengths, platform().narrowest_row)
+
+    def _are_few(self, lengths: Sequence[int]) -> bool:
+        return len(lengths) == 1 or are_few(sum(lengths), self.batch_tokens, self.copies)
 
     def _unspoilt(self, work: Work, bucket: Bucket, few: bool) -> Iterator[tuple[Placement, PyTree]]:
         """A mask cannot hold back a NaN, so the texts that may have caught one run again, alone."""

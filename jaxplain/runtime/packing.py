@@ -54,9 +54,11 @@ def padded_groups(
 
 
 def packed(lengths: Sequence[int], narrowest: int) -> list[Bucket]:
-    """Best fit, longest first. A text that fits in no open row opens the narrowest that holds it."""
-    if len(lengths) == 1:
-        return one_a_row(lengths)
+    return one_a_row(lengths) if len(lengths) == 1 else best_fit(lengths, narrowest)
+
+
+def best_fit(lengths: Sequence[int], narrowest: int) -> list[Bucket]:
+    """Longest first. A text that fits in no open row opens the narrowest that holds it."""
     buckets: dict[int, Bucket] = {}
     gaps: list[tuple[int, int, int]] = []  # (free tokens, width, row), sorted
     for text in sorted(range(len(lengths)), key=lambda text: -lengths[text]):

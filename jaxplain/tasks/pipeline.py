@@ -17,7 +17,7 @@ from jaxplain.inputs.rows import Item
 from jaxplain.inputs.text.encoding import TextEncoder, Tokenizer, encoder_for
 from jaxplain.inputs.text.readers import Readers
 from jaxplain.inputs.text.sources import with_sources
-from jaxplain.inputs.text.tokens import Encoded, EncodedTexts, Tokens
+from jaxplain.inputs.text.tokens import Encoded, EncodedTexts, Tokens, length
 from jaxplain.inputs.text.windows import Window, fits, windows_of
 from jaxplain.methods.scoring.binding import BoundMethod
 from jaxplain.methods.scoring.dispatch import NOT_FINITE, NOT_FINITE_NOTE, Scored, score
@@ -159,6 +159,10 @@ class Pipeline(ABC):
 
     def check(self, item: Item) -> None:  # noqa: B027
         """Refuse an item that would make `encode` refuse its whole chunk."""
+
+    def tokens_needed(self, item: Item) -> int:
+        """Before it is cut or put in windows."""
+        return length(self._readers([item])[0].tokens)
 
     def prepared(self, items: Sequence[Item]) -> Sequence[Item]:
         """The same items, with as much of `encode` done as needs no device. Another thread may call this."""

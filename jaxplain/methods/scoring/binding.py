@@ -68,6 +68,10 @@ class BoundMethod(Describable):
         # Without a number, it takes as many as the text needs.
         return options.get(name, method.options[name].default) or LARGEST_COUNT if name else 1
 
+    @property
+    def takes_one_pass(self) -> bool:
+        return isinstance(self.method, PassMethod) and self.variants == 1 and self.base is None
+
     def described(self) -> list[Any]:
         code = self.method.formula if isinstance(self.method, BatchMethod) else None
         return [self.method.name, code, sorted(self.options.items())]

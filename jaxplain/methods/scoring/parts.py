@@ -13,17 +13,12 @@ from jaxplain.methods.scoring.binding import BoundMethod
 from jaxplain.methods.scoring.diagnostics import Diagnosed, Diagnostics
 from jaxplain.methods.scoring.dispatch import Scored, score, search
 from jaxplain.methods.scoring.packed import PackedTexts
-from jaxplain.methods.scoring.registry import PassMethod, SearchMethod
+from jaxplain.methods.scoring.registry import SearchMethod
 from jaxplain.models.targets.target import Outputs
 from jaxplain.runtime.engine import Engine
 from jaxplain.runtime.logit_cache import LogitCache, alone
 from jaxplain.runtime.logit_requests import RemovalContext
 from jaxplain.runtime.outputs import by_shape, by_width
-
-
-def _takes_one_pass(bound: BoundMethod) -> bool:
-    """A method that loops over changed rows shares their forward passes only among outputs that run side by side."""
-    return isinstance(bound.method, PassMethod) and bound.variants == 1 and bound.base is None
 
 
 def score_parts(
@@ -49,7 +44,8 @@ def score_parts(
     diagnostics: dict[str, Any] = {}
     seconds, done = defaultdict[str, float](float), 0
 
-    if known and all(map(_takes_one_pass, others.values())):
+    # A method that loops over changed rows shares their forward passes only among outputs that run side by side.
+    if known and all(own.takes_one_pass for own in others.values()):
         shapes = by_width(tokens, outputs) if others else iter(())
     else:
         shapes = by_shape(tokens, outputs, cache.max_length, config.save_memory)

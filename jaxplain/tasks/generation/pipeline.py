@@ -134,6 +134,10 @@ class GenerationPipeline(PartsPipeline):
     def check(self, item: Item) -> None:
         self._prompts([item])
 
+    def tokens_needed(self, item: Item) -> int:
+        to_write = (item.max_new_tokens or USUAL_NEW_TOKENS) if item.response is None else 0
+        return length(self.encoder.prompt(item).tokens) + to_write
+
     def prepared(self, items: Sequence[Item]) -> Sequence[Item]:
         return items
 

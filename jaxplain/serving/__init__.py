@@ -1,0 +1,1 @@
+"""The server: a JSON API and a live page, around one model."""
