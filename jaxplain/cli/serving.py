@@ -18,10 +18,12 @@ from jaxplain.runtime.programs import keeping_programs
 _FIELDS = {"pairs": "pair", "documents": "documents", "responses": "response", "tools": "tools"}
 
 
-def _bodies(columns: dict[str, Any]) -> list[dict[str, Any]]:
+def _bodies(columns: dict[str, Any], labels: list[str | None]) -> list[dict[str, Any]]:
     bodies = [{"text" if isinstance(own, str) else "messages": own} for own in columns["texts"]]
-    for name, field in _FIELDS.items():
-        for body, value in zip(bodies, columns.get(name) or (), strict=False):
+    for field, values in (
+        {field: columns.get(name) for name, field in _FIELDS.items()} | {"label": labels}
+    ).items():
+        for body, value in zip(bodies, values or (), strict=False):
             body |= {} if value is None else {field: value}
     return bodies
 
@@ -36,7 +38,7 @@ def _serve(given: Serve) -> None:
     if not given.source and (unused := [*given.reading(), *["label_map"] * bool(given.label_map)]):
         raise JaxplainError(f"--{min(unused).replace('_', '-')} is for --input. Leave it out.")
     listener, opened = listening(given.host, given.port, given.token), None
-    settings = ("dtype", "revision", "max_length", "save_memory", "weight_dtype", "task")
+    settings = ("dtype", "revision", "max_length", "long", "save_memory", "weight_dtype", "task")
     with pytorch_hidden():
         explainer = Explainer(
             given.model, progress=not given.quiet, **{own: vars(given)[own] for own in settings}
@@ -47,7 +49,7 @@ def _serve(given: Serve) -> None:
         columns, methods = corpus_columns(given, examples), given.methods or page_methods(explainer._pipeline)
         gold = answer_columns(given, examples, config) or gold_columns(given, examples, config)
         records = explainer.explain(**columns, **gold, methods=methods, seed=given.seed)
-        opened = Opened(records, _bodies(columns))
+        opened = Opened(records, _bodies(columns, [own.gold for own in records]))
     service = Service(explainer, given.methods or None, given.max_tokens)
     if not given.quiet:
         say("Warming up. The first start with a model takes longest, since it compiles.")

@@ -13,6 +13,8 @@ from jaxplain.serving.body import Body, Decoded, decoded
 from jaxplain.serving.limits import MOST_BODY_BYTES, MOST_WAITING
 from jaxplain.serving.service import Service
 
+# Some clients read no answer until they have sent all, and would see a broken pipe in the place of the 413.
+_MOST_DRAINED = 16 * MOST_BODY_BYTES
 _FAILURES = {
     "401": "The token is missing or wrong.",
     "403": "The Host or the Origin is another site's.",
@@ -24,13 +26,15 @@ _FAILURES = {
 
 async def read_body(request: Request, kind: type[Decoded]) -> Decoded:
     too_large = HTTPException(413, f"{_FAILURES['413']} Shorten it.")
-    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+    if int(request.headers.get("content-length", 0)) > _MOST_DRAINED:
         raise too_large
-    content = bytearray()
+    content, size = bytearray(), 0
     async for chunk in request.stream():
-        content += chunk
-        if len(content) > MOST_BODY_BYTES:
-            raise too_large
+        if (size := size + len(chunk)) > _MOST_DRAINED:
+            break
+        content += chunk if size <= MOST_BODY_BYTES else b""
+    if size > MOST_BODY_BYTES:
+        raise too_large
     return decoded(bytes(content), kind)
 
 

@@ -95,4 +95,6 @@ def arguments_of(bodies: Sequence[Body]) -> dict[str, Any]:
         arguments[name] = [value] * count if isinstance(value, list | tuple) else value
     if first.against is not None:
         arguments["target"] = contrast(arguments["target"], first.against)
-    return arguments | {"labels": None if first.label is None else [first.label] * count}
+    if first.label is not None:
+        arguments |= {"labels": [first.label] * count, "label_map": {first.label: first.label}}
+    return arguments

@@ -13,14 +13,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from jaxplain.methods.scoring.registry import all_methods
+from jaxplain.basics.errors import JaxplainError
+from jaxplain.methods.scoring.registry import Method, PassMethod, all_methods
 from jaxplain.results.explanation import Explanation, Output
 from jaxplain.results.views.changes import Change, Removed, change_between
 from jaxplain.results.views.page import environment, explanations_page, versions_page
 from jaxplain.serving.api import read_body
 from jaxplain.serving.body import MOST_METHODS, Body
 from jaxplain.serving.form import form_of
-from jaxplain.serving.limits import is_open_to_requests
+from jaxplain.serving.limits import is_open_to_requests, names_files
 from jaxplain.serving.removal import without
 from jaxplain.serving.service import Service
 
@@ -68,6 +69,21 @@ def _with_only(holder: Scored, methods: list[str]) -> Scored:
     return replace(holder, **kept)
 
 
+def _is_offered(method: Method, service: Service) -> bool:
+    if (
+        method.name in service.page_methods
+        or not is_open_to_requests(method.name)
+        or names_files(method.options)
+    ):
+        return False
+    try:
+        if isinstance(method, PassMethod):
+            method.check_fits(service.pipeline.config)
+    except JaxplainError:
+        return False
+    return True
+
+
 def _page(content: str) -> Response:
     return HTMLResponse(content, headers=_PAGE_HEADERS)
 
@@ -104,9 +120,7 @@ class Editor:
 
     def _editor(self, _: Request) -> Response:
         service = self._service
-        others = [
-            own for own in all_methods() if is_open_to_requests(own) and own not in service.page_methods
-        ]
+        others = [name for name, own in all_methods().items() if _is_offered(own, service)]
         context = {"form": form_of(service.pipeline), "service": service, "others": sorted(others)}
         template = _templates().get_template("page.html")
         return _page(

@@ -1,5 +1,7 @@
 """What a request may ask of the server."""
 
+from collections.abc import Iterable
+
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.basics.options import from_text, parse_spec
 
@@ -16,6 +18,10 @@ _REMEDY = "Start the server with this method as a --method, and ask for it as it
 
 def is_open_to_requests(name: str) -> bool:
     return name not in _SLOW_METHODS
+
+
+def names_files(options: Iterable[str]) -> bool:
+    return not set(options).isdisjoint(_NAMING_FILES)
 
 
 def check_method(spec: str) -> None:

@@ -8,12 +8,14 @@ from dataclasses import replace
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.explainer.explainer import Explainer
 from jaxplain.explainer.warming_up import requests_up_to
+from jaxplain.models.targets.labels import class_index, class_names
 from jaxplain.models.targets.target import ALL
 from jaxplain.results.explanation import Explanation
 from jaxplain.runtime.steady import SteadyEngine
 from jaxplain.serving.batcher import Batcher, Unavailable, Work
 from jaxplain.serving.body import Body, arguments_of
 from jaxplain.serving.limits import MOST_METHOD_LISTS, MOST_WAITING, check_method
+from jaxplain.tasks.generation.pipeline import USUAL_NEW_TOKENS
 from jaxplain.tasks.pipeline import Pipeline
 
 _SENTENCE_TOKENS = 64
@@ -84,7 +86,9 @@ class Service:
 
     def _predicted(self, bodies: list[Body]) -> Sequence[Explanation]:
         arguments = {
-            name: own for name, own in arguments_of(bodies).items() if name not in ("seed", "labels")
+            name: own
+            for name, own in arguments_of(bodies).items()
+            if name not in ("seed", "labels", "label_map")
         }
         return self.explainer.predict(**arguments)
 
@@ -110,10 +114,12 @@ class Service:
 
     def _check(self, body: Body) -> None:
         arguments = arguments_of([body])
+        if body.label is not None and self.pipeline.task.gold == "gold":
+            class_index(body.label, body.candidates or class_names(self.pipeline.config))
         corpus = self.explainer._corpus(arguments["texts"], arguments)
         (item,) = corpus
         if (tokens := corpus.pipeline.tokens_needed(item)) > self.max_tokens:
-            counting = ", with its response or max_new_tokens" * self._writes
+            counting = f", with its response or max_new_tokens ({USUAL_NEW_TOKENS} by default)" * self._writes
             raise JaxplainError(
                 f"The request has {tokens:,} tokens{counting}, and the limit is {self.max_tokens:,}. "
                 "Shorten it, or start the server with a higher --max-tokens."

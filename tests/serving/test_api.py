@@ -67,6 +67,7 @@ def test_after_warming_up_many_clients_get_pythons_scores_and_compile_nothing():
         ({"text": " "}, "the text is empty"),
         ({"text": "a " * 50}, "the limit is 40"),
         ({"text": "a", "target": "nothing"}, "no class 'nothing'"),
+        ({"text": "a", "label": "meh"}, "no class 'meh'"),
         ({"text": "a", "target": [0, 1]}, "no class"),
         ({"text": "a", "documents": ["b"]}, "takes no documents"),
         ({"text": "a", "model": "other"}, "unknown field `model`"),
@@ -87,7 +88,8 @@ def test_a_bad_request_is_told_why(served, content, cause):
 
 
 def test_a_large_body_is_refused_whether_or_not_it_says_its_size(served):
-    assert request(served[0], "{}", **{"Content-Length": str(MOST_BODY_BYTES + 1)})[0] == 413
+    assert request(served[0], "{}", **{"Content-Length": str(1 << 30)})[0] == 413
+    assert request(served[0], " " * 4 * MOST_BODY_BYTES, Connection="close")[0] == 413
     assert request(served[0], iter([b" " * MOST_BODY_BYTES, b" "]))[0] == 413
 
 
@@ -189,7 +191,7 @@ def test_the_command_opens_on_its_file_and_stops_cleanly(number, tmp_path):
     process = start("serve", "--model", checkpoint(), "--port", 0, *flags)
     try:
         address = process.stdout.readline().strip()
-        assert request(address, path="/rows/1") == (200, {"text": sentences(6)[1]})
+        assert request(address, path="/rows/1") == (200, {"text": sentences(6)[1], "label": "plain"})
         assert list(request(address, {"text": "good"})[1]["scores"]) == ["random"]
     finally:
         process.send_signal(number)

@@ -90,6 +90,10 @@ def test_from_a_files_matrix_to_the_editor_and_what_a_removal_really_changes(pag
         assert (name, cells[:2]) == ("plain", [number_text(before), number_text(after)])
         assert foretold.startswith("a fall" if score > 0 else "a rise")
 
+        page.check("[value=random]")
+        settled(page)
+        assert "random foretold" in page.inner_text(".change") and page.input_value("[name=text]") == "a plot"
+        page.uncheck("[value=random]")
         page.click("[name=pin]")
         page.fill("[name=text]", HOSTILE[:25])
         settled(page)

@@ -8,6 +8,7 @@ import pytest
 from jaxplain import Explanations, Report
 from jaxplain.inputs.rows import Document
 from jaxplain.results.explanation import Citation, Output
+from jaxplain.results.views.changes import Removed, change_between
 from jaxplain.results.views.heat import share_text
 from tests.samples.builders import explained, report, responded
 from tests.views.test_html_page import reviews
@@ -199,3 +200,19 @@ def test_a_templates_tokens_show_no_marks_of_the_vocabulary(show):
     page = show([replace(record, tokens=["ĠcafÃ©", "fine", "Ċ"])])
     assert page.text_content(".token") == " caféfine↵"
     assert [share_text(own, True) for own in (-1e-5, -0.0, -0.004)] == ["<0.1%", "0%", "-0.4%"]
+
+
+def test_a_removed_entity_is_not_taken_for_its_namesake():
+    def tagged(text, *found):
+        record = explained(text, {"m": np.ones(len(text.split()))}, label=None, probability=None)
+        outputs = [
+            Output(
+                text="Paris", span=(at, at + 5), label="LOC", probability=own, word_scores=record.word_scores
+            )
+            for at, own in found
+        ]
+        return replace(record, outputs=outputs)
+
+    before, after = tagged("Paris to Paris", (0, 0.9), (9, 0.6)), tagged("to Paris", (3, 0.5))
+    rows = change_between(before, before, after, Removed("word", 0)).rows
+    assert [(own.before, own.change) for own in rows] == [("0.600", "-0.100"), ("0.900", "gone")]

@@ -124,15 +124,14 @@ def heat_maps(record: Explanation) -> Iterator[tuple[str, dict[str, list[Passage
         yield method, {"word": by_word, "token": _passages(tokens, scores, signed)}
 
 
-def strongest(record: Explanation, method: str) -> str:
-    """The scores in words, for a reader who cannot see or point at the map."""
+def strongest(record: Explanation, method: str) -> list[tuple[str, str]]:
+    """Some words with their shares, for a reader who cannot see or point at the map."""
     shares, signed = (
         heat.shares(heat.over_layers(record.word_scores[method])),
         captions.is_signed(record, method),
     )
     places = [own for own in np.argsort(-abs(shares), stable=True)[:_STRONGEST] if abs(shares[own]) > 0]
-    listed = ", ".join(f"{record.words[own]} {heat.share_text(shares[own], signed)}" for own in places)
-    return listed and f"Strongest: {listed}"
+    return [(record.words[own], heat.share_text(shares[own], signed)) for own in places]
 
 
 def _common_scale(record: Explanation, method: str) -> float:

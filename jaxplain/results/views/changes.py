@@ -1,6 +1,7 @@
 """How a prediction differs between two versions of a text, beside what the scores foretold of a removal."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,21 +32,23 @@ class Change(NamedTuple):
     rows: list[Changed]
 
 
-def _numbered(names: list[str]) -> list[str]:
-    """A name that comes again gets its count."""
-    seen, numbered = Counter[str](), []
-    for name in names:
-        seen[name] += 1
-        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return numbered
+def _by_name(record: Explanation, last: Sequence[Output] = ()) -> dict[str, Explanation | Output]:
+    """Whatever has a probability of its own. A name that comes again gets its count, those in `last` at the end."""
+    if not record.outputs and record.probability is not None:
+        return {captions.predicted_name(record): record}
+    seen, named = Counter[str](), dict[str, Explanation | Output]()
+    for output in sorted(record.outputs, key=lambda own: own.span in [each.span for each in last]):
+        seen[name := captions.output_title(output)] += 1
+        named[name if seen[name] == 1 else f"{name} ({seen[name]})"] = output
+    return named
 
 
-def _predicted(record: Explanation) -> dict[str, Explanation | Output]:
-    """By name, whatever has a probability of its own."""
-    if record.outputs or record.probability is None:
-        names = _numbered([captions.output_title(own) for own in record.outputs])
-        return dict(zip(names, record.outputs, strict=True))
-    return {captions.predicted_name(record): record}
+def _holding(record: Explanation, removed: Removed | None) -> list[Output]:
+    """The entities that the removed word is part of. They must not pass for their namesakes, which stay."""
+    if removed is None or removed.unit != "word" or record.response is not None:
+        return []
+    start, end = record.word_offsets[removed.number]
+    return [own for own in record.outputs if own.span and own.span[0] < end and start < own.span[1]]
 
 
 def _foretold(record: Explanation, holder: Explanation | Output, method: str, removed: Removed) -> str:
@@ -69,7 +72,7 @@ def _row(name: str, before: float | None, after: float | None, foretold: list[st
     if (
         0 < before < 0.01 and 0 < after < 0.01
     ):  # as a whole statement's is, whose difference would say nothing
-        change = f"× {after / before:.3g}"
+        change = f"{after / before:.3g} times"
     return Changed(name, captions.number_text(before), captions.number_text(after), change, foretold)
 
 
@@ -77,7 +80,8 @@ def change_between(
     explained: Explanation, before: Explanation, after: Explanation, removed: Removed | None = None
 ) -> Change:
     """`before` and `after` are predictions, with an output for each class. `explained` has the scores of `before`."""
-    old, new, scored = _predicted(before), _predicted(after), _predicted(explained)
+    touched = _holding(explained, removed)
+    old, new, scored = _by_name(before, touched), _by_name(after), _by_name(explained, touched)
     kind, names = kinds.kind_of(before), list(old | new)
     if kind is kinds.CLASSES and before.outputs:
         scored = {explained.target_label: explained} if explained.target_label else scored

@@ -38,15 +38,19 @@ const draw = (html) => {
   scrollToAnswers();
 };
 
-const fetchView = async (asked) => {
+const fetchView = async (asked, isRepeated) => {
   if (String(asked.body.methods) !== prepared) {
     status.textContent = "Compiling these methods…";
-    await send("editor/prepare", asked.body.methods);
+    await send("editor/prepare", asked.body.methods).catch((error) => {
+      for (const box of all("input", methodList)) box.checked &&= prepared.split(",").includes(box.value) || servedMethods.includes(box.value);
+      throw error;
+    });
     prepared = String(asked.body.methods);
   }
-  status.textContent = documents ? "The model is at work…" : "";
-  const answer = await (await send("editor/view", asked)).json();
-  if (asked.remove && !wanted) {
+  status.textContent = "";
+  const slow = setTimeout(() => (status.textContent = "The model is at work, or compiling…"), 700);
+  const answer = await (await send("editor/view", asked).finally(() => clearTimeout(slow))).json();
+  if (asked.remove && !isRepeated && !wanted) {
     const { methods, ...shorter } = answer.body;
     earlier.push(body);
     fillFields(shorter);
@@ -59,22 +63,25 @@ const fetchView = async (asked) => {
 const work = async () => {
   isBusy = true;
   while (wanted) {
-    const asked = wanted;
+    const { asked, isRepeated } = wanted;
     wanted = null;
-    await fetchView(asked).then(() => report(null), report);
+    await fetchView(asked, isRepeated).then(() => report(null), report);
     status.textContent = "";
     // After a failed removal the view still shows what the fields hold.
     if (!wanted && (failure.hidden || asked.remove)) delete view.dataset.stale;
     toolbar.elements.undo.disabled = !earlier.length;
-    sessionStorage.setItem("jaxplain", JSON.stringify({ example: root.dataset.example, body, pinned }));
+    sessionStorage.setItem("jaxplain", JSON.stringify({ example: root.dataset.example, body, pinned, shown: asked.shown }));
   }
   isBusy = false;
 };
 
-const update = (remove = null, delay = 0) => {
+// With `again`, the last removal is drawn anew, so that another method can say what it foretold.
+const update = (remove = null, delay = 0, again = false) => {
   const shown = all(":checked", methodList).map((own) => own.value);
   const methods = [...new Set([...servedMethods, ...shown])];
-  wanted = structuredClone({ body: { ...body, methods }, shown, pinned, remove });
+  const isRepeated = again && drawn?.remove && !("stale" in view.dataset);
+  const asked = isRepeated ? { ...drawn, body: { ...drawn.body, methods }, shown } : { body: { ...withoutEmptyDocuments(body), methods }, shown, pinned, remove };
+  wanted = { asked: structuredClone(asked), isRepeated };
   view.dataset.stale = "";
   clearTimeout(timer);
   timer = setTimeout(() => isBusy || work(), delay);
@@ -91,17 +98,19 @@ const remove = (unit) => {
 };
 
 const pin = (given) => {
-  pinned = structuredClone(given);
+  pinned = given && structuredClone(withoutEmptyDocuments(given));
   Object.assign(toolbar.elements.pin, { ariaPressed: Boolean(pinned), textContent: pinned ? "Unpin" : "Pin" });
 };
 
 const save = async () => {
+  status.textContent ||= "Saving…";
   const page = await (await send("editor/save", drawn)).blob();
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(page), download: "explanation.html" }).click();
+  status.textContent = "";
 };
 
 const buttons = {
-  add: () => (open(withDocument(body)), all("textarea", documents).at(-1).focus()),
+  add: () => (fillFields(withDocument(body)), all("textarea", documents).at(-1).focus()),
   drop: (button) => (open(withoutDocument(body, +button.dataset.number)), fields.elements.add.focus()),
   undo: () => open(earlier.pop()),
   pin: () => (pin(pinned ? null : body), update()),
@@ -117,17 +126,24 @@ view.addEventListener("keydown", ({ key, target }) => {
   if (["Enter", "Delete"].includes(key)) remove(target.querySelector("[data-current][data-n]"));
 });
 
+// Undo then goes back to before the typing, and not past it to before a removal.
+let untyped = null;
+fields.addEventListener("beforeinput", () => {
+  if (untyped !== body) earlier.push(structuredClone((untyped = body)));
+});
+fields.addEventListener("focusout", () => (untyped = null));
+
 root.addEventListener("input", ({ target }) => {
   if (["unit", "more"].includes(target.name)) return;
   if (target.name === "method") target.checked ||= !methodList.querySelector(":checked");
   else if (target.name) readField(target);
-  update(null, target.matches("select, [type=checkbox]") ? 0 : pause);
+  update(null, target.matches("select, [type=checkbox]") ? 0 : pause, target.name === "method");
 });
 
 // The arrow keys go through a closed list one entry at a time, and each would be compiled.
 const takeMethod = () => {
   const { more } = toolbar.elements;
-  if (more.value) (addMethod(more.value), update());
+  if (more.value) (addMethod(more.value), update(null, 0, true));
   more.value = "";
 };
 let isStepping = false;
@@ -140,7 +156,14 @@ root.addEventListener("submit", (event) => event.preventDefault());
 const kept = JSON.parse(sessionStorage.getItem("jaxplain") ?? "{}");
 const row = new URLSearchParams(location.hash.slice(1)).get("row");
 servedMethods.forEach(addMethod);
-if (kept.example === root.dataset.example) pin(kept.pinned);
+if (kept.example === root.dataset.example) {
+  pin(kept.pinned);
+  kept.shown.forEach(addMethod);
+}
+if (document.referrer === new URL("./", location).href) {
+  // Back keeps what was chosen there.
+  root.querySelector(".back")?.addEventListener("click", (event) => (event.preventDefault(), history.back()));
+}
 if (row) {
   history.replaceState(null, "", location.pathname);
   send(`rows/${+row}`).then((response) => response.json()).then(open, report);

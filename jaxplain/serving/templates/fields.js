@@ -67,3 +67,9 @@ const withDocument = ({ pair, documents = pair ? [{ text: pair }] : [], ...other
 
 const withoutDocument = ({ documents, ...others }, number) =>
   documents.length > 1 ? { ...others, documents: documents.toSpliced(number, 1) } : others;
+
+// One that was added and never filled would still change the prompt.
+const withoutEmptyDocuments = ({ documents, ...others }) => {
+  const filled = documents?.filter((own) => own.text || own.title);
+  return documents?.length && !filled.length ? others : { ...others, documents: filled };
+};
