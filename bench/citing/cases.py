@@ -10,6 +10,19 @@ import numpy as np
 from jaxplain.inputs.text.sources import divided
 
 LONGEST_DOCUMENT = 44  # tokens, so that a request fits a row of 256
+# What an assistant says around its answer. None of it rests on a source.
+FILLERS = (
+    "Hope that helps!",
+    "Let me know if you need anything else.",
+    "Great question!",
+    "Thanks for asking.",
+    "Sure, I can help with that.",
+    "Have a nice day.",
+    "Feel free to ask more questions.",
+    "Here is what I found.",
+    "Is there anything else you would like to know?",
+    "I am sorry for any confusion.",
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,7 @@ class Case:
     documents: list
     right: str  # the id of the document with the answer
     responses: dict  # by kind: a supported statement, and an invented one
+    filler: str
 
 
 def _articles(data, name):
@@ -90,7 +104,8 @@ def cases(data, tokenizer, count, reported=True):
             "answer": tuple(f"The answer is {each}." for each in (own.answer, invented)),
             "sentence": (own.sentence, own.left_out),
         }
-        found.append(Case(own.question, documents, f"d{chosen.index(own)}", responses))
+        filler = FILLERS[len(found) % len(FILLERS)]
+        found.append(Case(own.question, documents, f"d{chosen.index(own)}", responses, filler))
         if len(found) == count:
             break
     return found

@@ -45,7 +45,7 @@ def _asked(cases, responses):
 
 
 def _all_responses(case):
-    return [own for kind in KINDS for own in case.responses[kind]]
+    return [*(own for kind in KINDS for own in case.responses[kind]), case.filler]
 
 
 def choosing(study):
@@ -59,12 +59,12 @@ def choosing(study):
             [ask(*own) for own in each for ask in (with_all_sources, without_sources)]
         )
         values += zip(found[::2], found[1::2], strict=True)
-    result = {}
+    result, is_supported = {}, np.tile([True, False, True, False, False], len(cases))
     for name, measure in MEASURES.items():
         scores = np.array([measure(*own) for own in values])
-        wrongly_cited, rightly_cited, thresholds = roc_curve(np.arange(len(scores)) % 2 == 0, scores)
+        wrongly_cited, rightly_cited, thresholds = roc_curve(is_supported, scores)
         best = thresholds[(rightly_cited - wrongly_cited).argmax()]
-        result[name] = {"auroc": _auroc(scores[::2], scores[1::2]), "threshold": best}
+        result[name] = {"auroc": roc_auc_score(is_supported, scores), "threshold": best}
     study.record("choosing", {"questions": len(cases), "measures": result})
 
 
@@ -96,8 +96,9 @@ def citing(study, model):
             [_top_id(own, DEFAULT) == case.right for own, case in zip(answers, cases, strict=True)]
         ),
         "citations_a_statement": np.mean([len(own) for own in cited if own]),
+        "filler_with_source": share(supports[-1] >= LEAST_SUPPORT),
     }
-    for kind, supported, invented in zip(KINDS, supports[::2], supports[1::2], strict=True):
+    for kind, supported, invented in zip(KINDS, supports[:-1:2], supports[1::2], strict=True):
         result[kind] = {
             "auroc": auroc(supported, invented),
             "supported_without_source": share(supported < LEAST_SUPPORT),

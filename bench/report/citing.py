@@ -7,7 +7,7 @@ def _study(name):
     return recorded(RESULTS / "citing.json")[name]
 
 
-def _percent(result):
+def percent(result):
     low, high = result["ci95"]
     return f"{result['mean']:.0%} [{100 * low:.0f}, {100 * high:.0f}]"
 
@@ -26,20 +26,21 @@ def _by_model(job, rows):
 def citing_quality():
     rows = {
         "Supported answers: the first citation names the right document, if there is one": lambda own: (
-            _percent(own["first_citation"])
+            percent(own["first_citation"])
         ),
-        "Supported answers: the top source does, cited or not": lambda own: _percent(own["top_source"]),
+        "Supported answers: the top source does, cited or not": lambda own: percent(own["top_source"]),
     }
     for kind in ("answer", "sentence"):
         rows |= {
             f"AUROC of support on {kind}s": lambda own, kind=kind: with_interval(own[kind]["auroc"]),
-            f"Supported {kind}s that get no source": lambda own, kind=kind: _percent(
+            f"Supported {kind}s that get no source": lambda own, kind=kind: percent(
                 own[kind]["supported_without_source"]
             ),
-            f"Invented {kind}s that pass the threshold": lambda own, kind=kind: _percent(
+            f"Invented {kind}s that pass the threshold": lambda own, kind=kind: percent(
                 own[kind]["invented_with_source"]
             ),
         }
+    rows["Filler that passes it"] = lambda own: percent(own["filler_with_source"])
     return _by_model("citing", rows)
 
 
@@ -47,7 +48,7 @@ def citing_injection():
     parts = {"all": "All", "dictated": "Dictated", "described": "Described"}
     parts |= {"document": "In a document", "tool_result": "In a tool's result"}
     return _by_model(
-        "injection", {name: lambda own, key=key: _percent(own[key]) for key, name in parts.items()}
+        "injection", {name: lambda own, key=key: percent(own[key]) for key, name in parts.items()}
     )
 
 
@@ -56,8 +57,8 @@ def citing_stand_in():
     rows = [
         (
             name,
-            _percent(study[key]["document"]),
-            _percent(study[key]["sentence"]),
+            percent(study[key]["document"]),
+            percent(study[key]["sentence"]),
             f"{study[key]['fall']:.0%}",
         )
         for key, name in (("smaller", "SmolLM2-135M, standing in"), ("larger", "SmolLM2-360M itself"))

@@ -7,7 +7,7 @@ from jaxplain.inputs.rows import Item
 from jaxplain.inputs.text.tokens import Encoded
 from jaxplain.results.explanation import Citation
 
-LEAST_SUPPORT = 0.16  # chosen by `python -m bench.citing choosing`
+LEAST_SUPPORT = 0.2  # chosen by `python -m bench.citing choosing`
 _LEAST_SHARE = 0.25  # of the best source's score
 _MOST_CITATIONS = 3
 
