@@ -22,6 +22,7 @@ nav:
       - tasks.md
       - choosing.md
       - debugging.md
+      - serving.md
   - Evaluate and publish:
       - metrics.md
       - figures.md
@@ -38,6 +39,7 @@ nav:
   - Reference:
       - methods.md
       - models.md
+      - newer-models.md
       - command-line.md
       - input.md
       - formats.md

@@ -102,6 +102,36 @@ def write_random_writer(folder, layers=30, task="CausalLM"):
     return _write(folder, llama_settings(576, layers) | sizes | head)
 
 
+def write_random_hybrid(folder, width, layer_types, vocabulary_size=_SIZE):
+    """A Qwen3.5 that writes. At a width of 1,024 its blocks are of the size of its smallest model's."""
+    raw = llama_settings(width, len(layer_types)) | {
+        "model_type": "qwen3_5_text",
+        "architectures": ["Qwen3_5ForCausalLM"],
+        "vocab_size": vocabulary_size,
+        "tie_word_embeddings": True,
+        "layer_types": layer_types,
+        "intermediate_size": 7 * width // 2,
+        "num_attention_heads": max(width // 128, 2),
+        "num_key_value_heads": 2,
+        "head_dim": min(width // 2, 256),
+        **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), max(width // 64, 2)),
+        **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), min(width // 2, 128)),
+    }
+    return _write(folder, raw)
+
+
+def write_random_experts(folder, layers):
+    """With the blocks of granite-3.1-1b-a400m."""
+    sizes = {"vocab_size": _SIZE, "intermediate_size": 512, "num_attention_heads": 16}
+    experts = {"num_local_experts": 32, "num_experts_per_tok": 8}
+    head = {
+        "model_type": "granitemoe",
+        "architectures": ["GraniteMoeForCausalLM"],
+        "tie_word_embeddings": True,
+    }
+    return _write(folder, llama_settings(1024, layers) | sizes | experts | head, jnp.bfloat16)
+
+
 def part_groups(folder):
     """The config of a classifier of two classes, and the parts of its body, its head and each block."""
     config = replace(read_config(folder)[0], labels=("0", "1"))
@@ -111,14 +141,15 @@ def part_groups(folder):
 
 def _write(folder, raw, dtype=np.float32):
     (folder / "config.json").write_text(json.dumps(raw))
-    (folder / "vocab.txt").write_text("\n".join(_VOCABULARY) + "\n")
+    (folder / "vocab.txt").write_text("\n".join(_VOCABULARY[: raw["vocab_size"]]) + "\n")
     settings = {"tokenizer_class": "BertTokenizer"} | (_WITHOUT_TYPES if raw["model_type"] != "bert" else {})
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     (_, groups), generator = part_groups(folder), np.random.default_rng(0)
     tensors = {
         name: (
-            0.02 * generator.standard_normal(shape, np.float32)
-            + np.float32(part.kind == "norm" and name.endswith("weight"))
+            (0.5 if "conv1d" in name else 0.02) * generator.standard_normal(shape, np.float32)
+            + np.float32(part.kind == "norm" and name.endswith("weight") and not part.offset)
+            - np.float32(4 * name.endswith("dt_bias"))  # so that a state lasts some fifty tokens
         ).astype(dtype)
         for group in groups
         for part in group.values()

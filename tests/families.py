@@ -30,11 +30,18 @@ RECENT_FAMILIES = {
     "smollm3": "gpt2",
     "olmo3": "gpt2",
     "granite": "gpt2",
+    "mixtral": "llama",
+    "granitemoe": "gpt2",
+    "qwen3_moe": "gpt2",
+    "qwen3_5_text": "gpt2",
+    "qwen3_5_moe_text": "gpt2",
+    "gemma4_text": "llama",
 }
 FAMILIES = (*FIRST_FAMILIES, *RECENT_FAMILIES)
 HEADS = ("classifier", "multi_label", "one_logit", "regression", "qa", "lm")
 VOCABULARY_SIZE = 330
-WITHOUT_PEER = {(family, "qa") for family in ("gemma3_text", "phi3", "olmo3", "granite")}  # no such class
+_WITHOUT_READER = "gemma3_text phi3 olmo3 granite granitemoe qwen3_5_text qwen3_5_moe_text gemma4_text"
+WITHOUT_PEER = {(family, "qa") for family in _WITHOUT_READER.split()}  # no such class
 TEXTS = ("the film is good", "who lives in paris", "bad")
 PAIRS = ("a plot", "ann lives in paris, ok", "it was not dull")
 _SCRATCH = tempfile.TemporaryDirectory()
@@ -43,7 +50,7 @@ _SCRATCH = tempfile.TemporaryDirectory()
 def draw(name, shape):
     """RandomState's streams never change, so the weights need not be stored."""
     values = 0.3 * np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
-    return (values + (len(shape) == 1 and name.endswith("weight"))).astype(np.float32)
+    return (values + (len(shape) == 1 and name.endswith(("weight", "scale", "scalar")))).astype(np.float32)
 
 
 def checkpoint(family="bert", head="classifier"):

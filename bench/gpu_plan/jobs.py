@@ -28,9 +28,9 @@ FOUR_GPT2_BLOCKS = partial(synthetic.write_random_gpt2, layers=4, positions=2048
 THREE_LLAMA_BLOCKS = partial(synthetic.write_random_llama, width=2048, layers=3)
 
 
-def pure(method, rows, tokens, folder, dtype):
+def pure(method, rows, tokens, folder, dtype, task=None):
     batch = dict.fromkeys(("input_ids", "attention_mask"), np.ones((rows, tokens), np.int32))
-    function, params = jax.jit(getattr(jx, method)), jx.load_model(folder, dtype)
+    function, params = jax.jit(getattr(jx, method)), jx.load_model(folder, dtype, task=task)
     return {f"{method}, {rows} × {tokens:,}": compiled(function, params, batch)}
 
 

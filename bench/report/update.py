@@ -4,7 +4,18 @@ import re
 from pathlib import Path
 
 from bench.common import RESULTS, recorded, table
-from bench.report import accelerators, citing, faithfulness, generation, papers, speed, support, tasks
+from bench.report import (
+    accelerators,
+    citing,
+    faithfulness,
+    generation,
+    newer,
+    papers,
+    serving,
+    speed,
+    support,
+    tasks,
+)
 from jaxplain.methods.scoring.registry import all_methods
 from jaxplain.metrics.registered import RegisteredMetric
 from jaxplain.metrics.registry import all_metrics
@@ -56,6 +67,8 @@ TABLES = {
         decoy,
         *accelerators.TABLES,
         *citing.TABLES,
+        *newer.TABLES,
+        *serving.TABLES,
         *speed.TABLES,
         *faithfulness.TABLES,
         *generation.TABLES,

@@ -93,13 +93,17 @@ class Loading(WithModel):
     task: Annotated[str | None, option("What the model predicts.", show_default="as its checkpoint says")] = (
         None
     )
+    long: Annotated[
+        Literal["cut", "window"] | None,
+        option("What to do with a longer text.", show_default="window for entities and answers, else cut"),
+    ] = None
     response_column: Annotated[str | None, _writing("Of --input: responses made elsewhere; or none.")] = None
     save_memory: Annotated[
         bool, _running("Compute each block again in backward passes.", "--save-memory")
     ] = False
-    weight_dtype: Annotated[Literal["bfloat16"] | None, _running("Keep the weights in half the memory.")] = (
-        None
-    )
+    weight_dtype: Annotated[
+        Literal["bfloat16", "int8"] | None, _running("Keep each weight in two bytes, or in one.")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,10 +133,6 @@ class WithExplainer(LongRun, Loading):
     rendered: Annotated[bool, _writing("The texts have been through the chat template.", "--rendered")] = (
         False
     )
-    long: Annotated[
-        Literal["cut", "window"] | None,
-        option("What to do with a longer text.", show_default="window for entities and answers, else cut"),
-    ] = None
     chunk_size: Annotated[int | None, _running("Rows that each host works on between saves.", min=1)] = None
     batch_tokens: Annotated[int | None, _running("The most tokens in a batch on each device.", min=1)] = None
     distributed: Annotated[

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, compress
 from pathlib import Path
-from typing import Any, Literal, Unpack, get_args
+from typing import Any, Unpack, get_args
 
 import jax
 import numpy as np
@@ -24,7 +24,7 @@ from jaxplain.inputs.rows import Item
 from jaxplain.inputs.text.encoding import Tokenizer
 from jaxplain.methods.head_masks.weights import save_head_weights
 from jaxplain.methods.scoring.binding import BoundMethod, MethodSpecs, read_methods
-from jaxplain.methods.scoring.meaning import objectives_of, signed_methods
+from jaxplain.methods.scoring.meaning import notes_on, objectives_of, signed_methods
 from jaxplain.metrics.registry import MetricSpecs
 from jaxplain.models.checkpoints.choosing_head import warn_if_untrained
 from jaxplain.models.checkpoints.loading import find_lm_head, load_model
@@ -34,7 +34,7 @@ from jaxplain.models.checkpoints.tokenizer import (
     special_ids_of,
     whole_tokenizer,
 )
-from jaxplain.models.config import Precision
+from jaxplain.models.config import Precision, WeightType
 from jaxplain.models.heads import LMHead
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer
@@ -80,7 +80,7 @@ class Explainer:
         chunk_size: int | None = None,
         progress: bool = True,
         distributed: bool = False,
-        weight_dtype: Literal["bfloat16"] | None = None,
+        weight_dtype: WeightType | None = None,
         task: str | None = None,
     ) -> None:
         check_choice("value of long", long or "cut", get_args(Long))
@@ -334,11 +334,13 @@ def _chunks(corpus: Corpus, bound: dict[str, BoundMethod], job: Job) -> Iterator
     def work(items: list[Item], on_progress: Callable[[float], None]) -> Chunk:
         return pipeline.explain(items, Asked(bound, corpus.traced, on_progress))
 
-    warned: set[str] = set()
+    warned, general = set[str](), notes_on(bound, pipeline.config)
     for chunk in job.run(corpus, work, "Explaining", corpus.size, pipeline.prepared):
         cautions: list[tuple[int, str]] = []
         for columns in chunk:
             columns |= {name: [value] * len(columns["row"]) for name, value in meaning.items()}
+            if general and "notes" in columns:
+                columns["notes"] = [[*own, *general] for own in columns["notes"]]
             for row, notes in zip(columns["row"], columns.get("notes", ()), strict=False):
                 cautions += [(row, note) for note in notes] if notes else ()
             cautions += [

@@ -37,6 +37,7 @@ _GRADSAM_MAPS: dict[str, Map] = {
     source="Barkan et al. 2021",
     signed=False,
     signed_with=lambda options: options["variant"] in ("att_grad", "att_x_att_grad"),
+    pools_attention=True,
 )
 def gradsam(
     run: Run,
@@ -50,7 +51,7 @@ def gradsam(
     what it attends to, not by the attention it receives.
     """
     f, passes = _GRADSAM_MAPS[variant], [] if variant == "att" else [run.gradients()]
-    blocks = run.blocks(*passes, hidden_keys=variant in ("att_grad", "att_grad_r"))
+    blocks = run.attending(*passes, hidden_keys=variant in ("att_grad", "att_grad_r")).values()
     sums = [(maps.column_sums(f) if axis == "key" else maps.row_sums(f)).sum(0) for maps in blocks]
     return (jnp.stack(sums) / (run.config.heads * run.row.lengths)).mean(0)
 
@@ -61,10 +62,11 @@ def attention_gradient(run: Run) -> Scores:
     return run.attention(-1, run.gradients(), hidden_keys=True).readout_row(_bare).mean(0)
 
 
-@one_pass(source="Qiang et al. 2022 (AttGrads)", signed=True)
+@one_pass(source="Qiang et al. 2022 (AttGrads)", signed=True, pools_attention=True)
 def attention_x_gradient(run: Run) -> Scores:
     """Attention from the readout token times its gradient, averaged over heads and summed over blocks."""
-    return jnp.stack([maps.readout_row(jnp.multiply).mean(0) for maps in run.blocks(run.gradients())]).sum(0)
+    blocks = run.attending(run.gradients()).values()
+    return jnp.stack([maps.readout_row(jnp.multiply).mean(0) for maps in blocks]).sum(0)
 
 
 @one_pass(source="Song et al. 2024 (CAM)", signed=False)

@@ -59,7 +59,12 @@ def cat(run: Run, *, hidden: Side | None = None, per_layer: bool = False) -> Sco
     return terms if per_layer else terms.sum(0)
 
 
-@one_pass(source="Qiang et al. 2022", signed=True, signed_with=lambda options: not options["rollout"])
+@one_pass(
+    source="Qiang et al. 2022",
+    signed=True,
+    signed_with=lambda options: not options["rollout"],
+    pools_attention=True,
+)
 def attcat(run: Run, *, hidden: Side | None = None, per_layer: bool = False, rollout: bool = False) -> Scores:
     """CAT, with each block's term weighted by the mean attention that the token receives there.
 
@@ -67,7 +72,10 @@ def attcat(run: Run, *, hidden: Side | None = None, per_layer: bool = False, rol
     """
     if rollout and per_layer:
         raise JaxplainError("A rollout has no score for each layer. Leave out rollout or per_layer.")
-    received = jnp.stack([maps.column_sums().mean(0) for maps in run.blocks()]) / run.row.lengths
+    blocks = dict(enumerate(run.blocks())) if rollout else run.attending()
+    received = (
+        run.by_layer({layer: maps.column_sums().mean(0) for layer, maps in blocks.items()}) / run.row.lengths
+    )
     terms = _by_block(run, hidden) * received
     if rollout:
         return terms.prod(0)

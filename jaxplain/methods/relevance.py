@@ -62,7 +62,7 @@ def full_lrp(
 ) -> Diagnosed:
     """The relevance that reaches each token's embedding; sums to 1."""
     relevance, diagnostics = _propagated(run, CheferRules(run.config, alpha, rules, projection_rule, qa_seed))
-    return Diagnosed(relevance.hidden[0].sum(-1), diagnostics)
+    return Diagnosed(relevance.embedding_output.sum(-1), diagnostics)
 
 
 @_dividing(
@@ -139,7 +139,7 @@ def wu_ong_lrp(run: Run, *, variant: Literal["code", "paper"] = "code", alpha: A
     if variant == "code" and alpha != 0.5:
         raise JaxplainError("The authors' code fixes alpha at 0.5. Add variant='paper' to choose another.")
     forward = run.forward(WuOngRules(run.config) if variant == "code" else AlphaBetaRules(run.config, alpha))
-    return abs(forward.backward(forward.logits * run.seed(forward.logits)).hidden[0]).sum(-1)
+    return abs(forward.backward(forward.logits * run.seed(forward.logits)).embedding_output).sum(-1)
 
 
 def _input_times_modified_gradient(run: Run, rules: GradientRules) -> Scores:

@@ -15,7 +15,14 @@ from jaxplain.models.targets.task import Scalar
 from jaxplain.models.variants import sum_over
 
 
-@method(source="ours", cost="2 F + 1 B", signed=True, class_specific=True, variants_option="steps")
+@method(
+    source="ours",
+    cost="2 F + 1 B",
+    signed=True,
+    class_specific=True,
+    variants_option="steps",
+    has_own_pass=True,
+)
 def mask_gradient(
     run: Run,
     *,

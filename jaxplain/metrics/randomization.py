@@ -9,7 +9,7 @@ from flax import nnx
 from scipy.stats import spearmanr
 
 from jaxplain.basics.arrays import entry
-from jaxplain.basics.errors import check_count
+from jaxplain.basics.errors import JaxplainError, check_count
 from jaxplain.basics.limits import LARGEST_SEED
 from jaxplain.methods.passes.run import resolved
 from jaxplain.methods.scoring.binding import MethodSpecs, read_methods
@@ -27,10 +27,12 @@ def _redrawn(module: Any, key: jax.Array) -> Any:
     numbers = count()
 
     def fresh(path: Any, leaf: jax.Array) -> jax.Array:
+        if leaf.dtype == "int8":
+            raise JaxplainError("Weights in int8 cannot be drawn again. Load the model without weight_dtype.")
         if leaf.ndim > 1:
             draw = jax.random.normal(jax.random.fold_in(key, next(numbers)), leaf.shape, leaf.dtype)
             return INITIAL_DEVIATION * draw
-        return jax.numpy.full_like(leaf, "scale" in jax.tree_util.keystr(path))
+        return jax.numpy.full_like(leaf, any(own in jax.tree_util.keystr(path) for own in ("scale", "gain")))
 
     return jax.tree.map_with_path(fresh, module)
 

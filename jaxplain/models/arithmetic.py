@@ -101,6 +101,13 @@ def product(
     )
 
 
+def plain_product(a: Float[Array, "m k"], b: Array, arithmetic: Arithmetic) -> Float[Array, "m n"]:
+    """For the inside of a primitive, which has derivatives of its own. b may be of any type."""
+    if arithmetic == "rounded":
+        return _rounded_product(a, b, jnp.float32)
+    return product(a, b.astype(a.dtype), arithmetic)
+
+
 def grouped_product(
     a: Float[Array, "H m k"], b: Float[Array, "h k n"], arithmetic: Arithmetic
 ) -> Float[Array, "H m n"]:

@@ -66,9 +66,9 @@ def read_batch(batch: Batch, config: Config) -> Row:
         arrays["input_ids"] = jnp.where(sound, ids, -1)  # whose embedding is NaN
     if batch.get("inputs_embeds") is not None:
         embeds = jnp.asarray(batch["inputs_embeds"], config.float_type)
-        if embeds.shape != (*shape, config.word_width):
+        if embeds.shape != (*shape, config.input_width):
             raise JaxplainError(
-                f"inputs_embeds has shape {embeds.shape}. Give {(*shape, config.word_width)}."
+                f"inputs_embeds has shape {embeds.shape}. Give {(*shape, config.input_width)}."
             )
         arrays["inputs_embeds"] = jnp.where(sound[..., None], embeds.reshape(*real.shape, -1), jnp.nan)
     count = jnp.cumsum(real, -1, dtype=jnp.int32)

@@ -2,19 +2,21 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxplain.models.attention.mask import Mask, Reach
 from jaxplain.models.config import Config
-from jaxplain.models.layers import Norm
+from jaxplain.models.layers import Norm, Weights
 from jaxplain.models.rules import Rules, normed, scaled
 from jaxplain.models.taps import Taps
 
-# For each part, its kind, its rows, and the widths of the outputs that are joined in it.
+# For each part, its kind, its rows, and the widths of the outputs that are joined in it; or else its shape.
 Sizes = dict[str, tuple[Any, ...]]
 # Saved runs hold a fingerprint of the weights in this order. Any other part follows by its name.
 _FIRST_PARTS = ("attention_norm", "down", "out", "output_norm", "qkv", "up", "query_norm", "key_norm")
@@ -39,11 +41,18 @@ class Branch(nnx.Module):
     def __init__(self, config: Config, layer: int, parts: Mapping[str, Any]) -> None:
         self.norm: Norm | None = parts.get(f"{self.prefix}_norm")  # on its input, or else on the sum
         self.branch_norm: Norm | None = parts.get(f"{self.prefix}_branch_norm")  # on its output
+        self.gain: Weights | None = parts.get(f"{self.prefix}_gain")  # of the sum
+
+    def part_name(self, attribute: str) -> str:
+        return f"{self.prefix}_{attribute}" if attribute in ("norm", "branch_norm", "gain") else attribute
 
     @classmethod
     def sizes(cls, config: Config) -> Sizes:
         """Of every part that a family's table may give it."""
-        return {f"{cls.prefix}_{name}": ("norm", None, config.width) for name in ("norm", "branch_norm")}
+        norms: Sizes = {
+            f"{cls.prefix}_{name}": ("norm", None, config.width) for name in ("norm", "branch_norm")
+        }
+        return norms | {f"{cls.prefix}_gain": ("array", 1)}
 
     def __call__(
         self,
@@ -70,7 +79,7 @@ class Block(nnx.Module):
     def parts(self) -> OrderedDict[str, nnx.Module]:
         """By the names that families' tables and saved runs use."""
         found = {
-            f"{branch.prefix}_{name}" if name in ("norm", "branch_norm") else name: part
+            branch.part_name(name): part
             for branch in self.branches
             for name, part in vars(branch).items()
             if isinstance(part, nnx.Module)
@@ -91,10 +100,11 @@ class Block(nnx.Module):
             x, wanted = rules.fork(x), only if branch is self.last_to_mix else None
             added = branch(normed(branch.norm, x, rules) if pre_norm else x, places, rules, taps, wanted)
             if wanted is not None:
-                x, rules = x[wanted], rules.at_readouts()
+                x, rules = x[wanted], replace(rules.at_readouts(), lent=rules.lent.at(wanted))
             added = scaled(normed(branch.branch_norm, added, rules), config.branch_scale, rules)
             x = rules.add(taps.dropout(added, config.hidden_dropout), x, branch is self.branches[-1])
             x = x if pre_norm else normed(branch.norm, x, rules)
+            x = x if branch.gain is None else rules.mix(jnp.multiply, x, branch.gain.array)
         return x
 
 

@@ -1,7 +1,7 @@
 """Everything about a model that is fixed at compile time."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -13,6 +13,7 @@ from jaxplain.inputs.text.embedder import Embedder
 Precision = Literal["float32", "bfloat16", "float64"]
 # How a product takes its inputs: as they are, each split into several bfloat16 parts, or rounded to one.
 Arithmetic = Literal["exact", "split", "rounded"]
+WeightType = Literal["bfloat16", "int8"]
 SPECIAL_ROLES = ("pad", "mask", "cls", "sep", "unk")
 
 
@@ -36,6 +37,30 @@ class Rotation(NamedTuple):
 
     frequencies: tuple[float, ...]  # features past the first 2F stay as they are
     gain: float = 1.0
+
+
+class Routing(NamedTuple):
+    """A mixture of experts."""
+
+    experts: int
+    width: int  # of each
+    shared_width: int = 0  # of one more, which every token takes
+    chosen: int = 1  # by each token
+    normalises: bool = True  # the weights of those to a sum of 1
+
+
+class Recurrence(NamedTuple):
+    """The sizes of a Gated DeltaNet."""
+
+    key_heads: int
+    value_heads: int
+    key_size: int
+    value_size: int
+    convolution: int  # its tokens
+
+    @property
+    def channels(self) -> int:
+        return 2 * self.key_heads * self.key_size + self.value_heads * self.value_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +106,11 @@ class Config:
     unbiased: tuple[str, ...] = ()
     windows: tuple[int | None, ...] = ()  # for each block, the greatest distance that it sees
     rotations: tuple[Rotation, ...] = field(default=(), repr=False)  # for each block
+    routing: Routing | None = None  # in the place of the feed-forward network
+    recurrence: Recurrence | None = None  # in the place of attention
+    keys_from: int | None = None  # the earlier block whose keys and values a block reads
+    token_input_width: int = 0  # of a further embedding that each block has for a token
+    block_changes: tuple[tuple[tuple[str, Any], ...], ...] = field(default=(), repr=False)  # see `for_block`
     offset_rows: int = 0  # of the table of relative positions
     offset_buckets: tuple[int, ...] = field(default=(), repr=False)  # the row for each offset from -R to R
     offset_terms: tuple[str, ...] = ()  # DeBERTa's products: content to position, and position to content
@@ -132,14 +162,29 @@ class Config:
         splits = self.dtype == "float32" and platform().splits_float32 and not self.full_precision
         return "split" if splits else "exact"
 
+    def for_block(self, layer: int) -> Self:
+        """With the fields in which that block differs."""
+        return replace(self, **dict(self.block_changes[layer])) if self.block_changes else self
+
+    @property
+    def attending_layers(self) -> list[int]:
+        return [layer for layer in range(self.layers) if self.for_block(layer).recurrence is None]
+
+    def unrounded(self) -> Self:
+        return replace(self, dtype="float32") if self.dtype == "bfloat16" else self
+
     def at_full_precision(self) -> Self:
         """A CPU's float32 is that already, so there both kinds of method share their passes."""
-        dtype = "float32" if self.dtype == "bfloat16" else self.dtype
-        return replace(self, dtype=dtype, full_precision=not platform().is_cpu)
+        return replace(self.unrounded(), full_precision=not platform().is_cpu)
 
     @property
     def word_width(self) -> int:
         return self.embedding_width or self.width
+
+    @property
+    def input_width(self) -> int:
+        """Of all that a token's id looks up."""
+        return self.word_width + self.layers * self.token_input_width
 
     @property
     def head_width(self) -> int:
@@ -162,8 +207,11 @@ class Config:
         return scale / (layer + 1) if self.scale_by_depth else scale
 
     def first_block_like(self, layer: int) -> int:
-        """The first with the same scale and rotation."""
-        kinds = [(self.attention_scale(own), self.rotations[own : own + 1]) for own in range(layer + 1)]
+        """The first with the same scale, rotation and changes."""
+        kinds = [
+            (self.attention_scale(own), self.rotations[own : own + 1], self.block_changes[own : own + 1])
+            for own in range(layer + 1)
+        ]
         return kinds.index(kinds[layer])
 
     def special_id(self, role: str) -> int:

@@ -71,7 +71,7 @@ class LMHead(nnx.Module):
         decoder = self.decoder or tied
         assert decoder is not None
         bias = None if self.bias is None else value(self.bias)
-        logits = rules.linear(Linear(value(decoder.embedding).T, bias), normed(self.norm, x, rules))
+        logits = rules.linear(decoder.as_linear(bias), normed(self.norm, x, rules))
         logits = scaled(logits, self.config.logit_scale, rules)
         if not (cap := self.config.logit_cap):
             return logits

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import wraps
-from typing import Any, ClassVar, Self, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.basics.platforms import platform
@@ -15,7 +16,10 @@ from jaxplain.models.attention.attending import attend
 from jaxplain.models.attention.heads import Heads
 from jaxplain.models.attention.softmax import Attended
 from jaxplain.models.config import Config
-from jaxplain.models.layers import Linear, Norm
+from jaxplain.models.grouped import product_by_group
+from jaxplain.models.layers import Linear, Norm, Stack, value
+from jaxplain.models.quantised import quantised_product
+from jaxplain.models.recurrence import Order, Recurred, Updates, convolved, delta_rule
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 
@@ -37,9 +41,19 @@ def operation(ordinary: Operation) -> Operation:
     return cast(Operation, if_stated)
 
 
+class Lent(NamedTuple):
+    """What a block reads beside the residual stream."""
+
+    token_input: Float[Array, "n P"] | None = None
+    keys_and_values: tuple[Float[Array, "h T d"], Float[Array, "h T d"]] | None = None
+
+    def at(self, places: Int[Array, " S"]) -> "Lent":
+        return self if self.token_input is None else self._replace(token_input=self.token_input[places])
+
+
 @dataclass(frozen=True)
 class Rules:
-    """Ordinary arithmetic. The model keeps `layer` and `membership` up to date as it goes.
+    """Ordinary arithmetic. The model keeps `layer`, `membership` and `lent` up to date as it goes.
 
     Methods that ask for equal rule sets share one pass.
     """
@@ -51,6 +65,7 @@ class Rules:
     _: KW_ONLY
     layer: int = -1  # -1 in the embeddings, and `config.layers` in the head
     membership: Bool[Array, "S n"] | None = None  # the text of each vector now in flight
+    lent: Lent = Lent()
 
     def __init_subclass__(cls) -> None:
         if cls.ordinary is None and "ordinary" not in vars(cls):
@@ -65,6 +80,9 @@ class Rules:
         """Whether a product's result is rounded too. That halves an accelerator's traffic, and would slow a CPU."""
         return self.config.dtype == "bfloat16" and not (self.in_head or platform().is_cpu)
 
+    def in_block(self, layer: int) -> Self:
+        return replace(self, layer=layer, config=self.config.for_block(layer))
+
     def at_readouts(self) -> Self:
         """For one vector a text."""
         assert self.membership is not None
@@ -77,6 +95,8 @@ class Rules:
         if arithmetic == "rounded" and layer.rounded is not None:
             kernel, transposed = layer.rounded
             return frozen_product(x, kernel, kernel.T if transposed is None else transposed, kept) + bias
+        if layer.steps is not None:
+            return quantised_product(x, value(layer.kernel), value(layer.steps), arithmetic) + bias
         if layer.transposed is not None:
             return left_product(x, layer.transposed, kernel) + bias
         return product(x, kernel, arithmetic, kept) + bias
@@ -85,6 +105,40 @@ class Rules:
     def attend(self, heads: Heads, probe: Float[Array, "H T"] | None) -> Attended:
         """A backward rule may send the `probe` column sums that it gathers on its way."""
         return attend(heads)
+
+    @operation
+    def route(self, logits: Float[Array, "n E"], chosen: Int[Array, "n K"]) -> Float[Array, "n K"]:
+        """The weights of each token's experts."""
+        assert self.config.routing
+        if self.config.routing.normalises:
+            return jax.nn.softmax(jnp.take_along_axis(logits, chosen, -1))
+        return jnp.take_along_axis(jax.nn.softmax(logits), chosen, -1)
+
+    @operation
+    def experts(
+        self, stack: Stack, x: Float[Array, "n K in"], chosen: Int[Array, "n K"]
+    ) -> Float[Array, "n K out"]:
+        flat = product_by_group(
+            jax.lax.collapse(x, 0, 2), value(stack.kernel), chosen.ravel(), self.config.arithmetic
+        )
+        results = flat.reshape(*chosen.shape, -1)
+        return (
+            results if stack.steps is None else results * jnp.take(value(stack.steps), chosen, 0, mode="clip")
+        )
+
+    @operation
+    def convolve(
+        self, x: Float[Array, "T C"], kernel: Float[Array, "C K"], order: Order
+    ) -> Float[Array, "T C"]:
+        return convolved(x, kernel, order)
+
+    @operation
+    def recur(self, updates: Updates, order: Order) -> Recurred:
+        return delta_rule(updates, order, self.config)
+
+    @operation
+    def sigmoid_gate(self, z: Float[Array, "n #I"], x: Float[Array, "n I"]) -> Float[Array, "n I"]:
+        return jax.nn.sigmoid(z) * x
 
     @operation
     def add(self, branch: Float[Array, "n D"], skip: Float[Array, "n D"], ends_block: bool) -> Array:

@@ -11,7 +11,8 @@ from jaxplain.models.transformer import Transformer
 
 _MOST_OF_A_DEVICE = 0.6  # that weights may take and leave room for a pass
 # As in Megatron-LM: a branch's first matrix is split by its outputs, and its last by its inputs.
-_SPLIT_BY_ROWS = ("out", "down")
+_SPLIT_BY_ROWS = ("out", "down", "state_out", "shared_down")
+_SPLIT_AXES = {"experts_up": 1, "experts_down": 2}  # each expert alike, so that the devices' loads are even
 
 
 def weights_mesh(size: int, shard: bool | None) -> Mesh | None:
@@ -23,8 +24,11 @@ def weights_mesh(size: int, shard: bool | None) -> Mesh | None:
 
 
 def sharding_of(mesh: Mesh, part: str, shape: tuple[int, ...]) -> NamedSharding:
-    axes = [0, 1] if part in _SPLIT_BY_ROWS else [1, 0]
-    even = [axis for axis in axes if len(shape) == 2 and shape[axis] % mesh.size == 0]
+    if part in _SPLIT_AXES:
+        axes = [_SPLIT_AXES[part]] if len(shape) == 3 else []
+    else:
+        axes = [] if len(shape) != 2 else [0, 1] if part in _SPLIT_BY_ROWS else [1, 0]
+    even = [axis for axis in axes if shape[axis] % mesh.size == 0]
     return NamedSharding(mesh, Spec(*[None] * even[0], "weights") if even else Spec())
 
 

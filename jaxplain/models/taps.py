@@ -17,6 +17,9 @@ Kind = Literal[
     "column_sums",
     "preactivation",
     "embeddings",
+    "embedded",
+    "routing",
+    "carried",
 ]
 Site = tuple[Kind, int]
 Value = TypeVar("Value")

@@ -7,8 +7,10 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxplain.basics.errors import JaxplainError
 from jaxplain.models.arithmetic import weighted_sums
 from jaxplain.models.attention.grid import Grid
 from jaxplain.models.attention.kernels.checking import kernels_for
@@ -20,13 +22,14 @@ from jaxplain.models.heads import CustomHead, LMHead, TaskHead
 from jaxplain.models.layers import Linear, Norm, Table
 from jaxplain.models.recomputing import recomputed
 from jaxplain.models.row import Row
-from jaxplain.models.rules import Rules, normed, scaled
+from jaxplain.models.rules import Lent, Rules, normed, scaled
 from jaxplain.models.similarity import SimilarityHead
 from jaxplain.models.taps import Taps
 
 # The modules below the blocks, in the order in which saved runs list them.
 EMBEDDING_PARTS = ["words", "positions", "token_types", "embedding_norm", "projection"]
 EMBEDDING_PARTS += ["offset_bias", "offsets", "offset_norm"]
+EMBEDDING_PARTS += ["token_inputs", "token_input_projection", "token_input_norm"]
 
 
 class Transformer(nnx.Module):
@@ -44,6 +47,9 @@ class Transformer(nnx.Module):
         offset_bias: Table | None = None,
         offsets: Table | None = None,
         offset_norm: Norm | None = None,
+        token_inputs: Table | None = None,
+        token_input_projection: Linear | None = None,
+        token_input_norm: Norm | None = None,
         norm: Norm,
         blocks: list[Block],
         head: TaskHead | CustomHead | LMHead | SimilarityHead,
@@ -55,6 +61,8 @@ class Transformer(nnx.Module):
         self.embedding_norm = embedding_norm  # beside `norm`, with `pre_norm`
         self.projection = projection
         self.offset_bias, self.offsets, self.offset_norm = offset_bias, offsets, offset_norm
+        self.token_inputs = token_inputs
+        self.token_input_projection, self.token_input_norm = token_input_projection, token_input_norm
         self.norm = norm  # on the embeddings, or with `pre_norm` after the last block
         self.blocks = nnx.List(blocks)
         self.head = head
@@ -65,15 +73,25 @@ class Transformer(nnx.Module):
         model.config = replace(self.config, **changes)
         return model
 
+    def looked_up(self, ids: ArrayLike) -> Float[Array, "... D"]:
+        """Every way by which a token enters, side by side, so that no method can miss one."""
+        if self.token_inputs is None:
+            return self.words(ids)
+        return jnp.concatenate(
+            [self.words(ids), self.config.token_input_width**0.5 * self.token_inputs(ids)], -1
+        )
+
     def word_embeddings(self, row: Row) -> Float[Array, "T D"]:
         if row.inputs_embeds is not None:
             return jnp.where(row.real[:, None], row.inputs_embeds, 0)
         # Padding repeats a token of the row, since a NaN in any other's embedding would get past the masks.
         ids = jnp.where(row.real, row.require("input_ids"), 0)
-        return self.words(jnp.where(row.real, ids, ids.max()))
+        return self.looked_up(jnp.where(row.real, ids, ids.max()))
 
     def embed(self, words: Float[Array, "T D"], row: Row, rules: Rules) -> Float[Array, "T D"]:
-        """The input of the first block."""
+        """The input of the first block, and beside it any that the blocks have of their own."""
+        if self.token_inputs is not None:
+            return self._with_token_inputs(words, rules)
         x, row = scaled(words, self.config.input_scale, rules), row.apart()
         if self.positions is not None:
             x = x + self.positions(row.positions + self.config.position_offset)
@@ -81,6 +99,19 @@ class Transformer(nnx.Module):
             x = x + self.token_types(jnp.where(row.real, row.token_type_ids, 0))
         x = normed(self.embedding_norm if self.config.layout.pre_norm else self.norm, x, rules)
         return x if self.projection is None else rules.linear(self.projection, x)
+
+    def _with_token_inputs(self, words: Float[Array, "T D"], rules: Rules) -> Float[Array, "T D"]:
+        assert self.token_input_projection is not None
+        config, (x, looked_up) = self.config, jnp.split(words, [self.config.width], -1)
+        projected = scaled(rules.linear(self.token_input_projection, x), config.width**-0.5, rules)
+        by_block = normed(self.token_input_norm, projected.reshape(len(x), config.layers, -1), rules)
+        inputs = rules.add(by_block.reshape(looked_up.shape), looked_up, False)
+        return jnp.concatenate([x, scaled(inputs, 0.5**0.5, rules)], -1)
+
+    def _lent(self, layer: int, token_inputs: list[Float[Array, "T P"]], taps: Taps) -> Lent:
+        source = self.config.for_block(layer).keys_from
+        heads = None if source is None else taps.seen["heads", source]
+        return Lent(token_inputs[layer] if token_inputs else None, heads and (heads.keys, heads.values))
 
     def _places(self, row: Row, reach: Reach, rules: Rules) -> Places:
         grid = Grid.for_row(row.width, self.config, reach.causal, reach.window)
@@ -103,24 +134,34 @@ class Transformer(nnx.Module):
         """
         config, row = self.config, row.apart()
         prune = prune and config.reads_one_token
-        reaches = dict.fromkeys(own.reach for block in self.blocks for own in block.branches if own.reach)
-        places = {
-            reach: self._places(row, reach, rules)._replace(key_weights=row.key_weights) for reach in reaches
+        if first and (config.token_input_width or config.for_block(-1).keys_from is not None):
+            raise JaxplainError(
+                f"The blocks of {config.name} read more than one hidden state. Choose another method."
+            )
+        layers = {
+            own.reach: layer for layer, block in enumerate(self.blocks) for own in block.branches if own.reach
         }
+        places = {
+            reach: self._places(row, reach, rules.in_block(layer))._replace(key_weights=row.key_weights)
+            for reach, layer in layers.items()
+        }
+        starts = range(config.width, x.shape[-1], config.token_input_width or 1)
+        x, *token_inputs = jnp.split(x, list(starts), -1) if starts else [x]
         x = taps.dropout(x, config.hidden_dropout)
         rules = replace(rules, membership=row.membership)
 
         # Blocks that differ only in their weights go by one number, and so are traced once.
         @partial(jax.jit, static_argnums=0)
         def through(
-            number: int, block: Block, x: Array, taps: Taps, only: Array | None
+            number: int, block: Block, x: Array, lent: Lent, taps: Taps, only: Array | None
         ) -> tuple[Array, Taps]:
-            return block(x, places, replace(rules, layer=number), taps, only), taps
+            return block(x, places, replace(rules.in_block(number), lent=lent), taps, only), taps
 
         for layer, block in list(enumerate(self.blocks))[first:]:
             only = row.readout if prune and layer == config.layers - 1 else None
             number = layer if rules.varies_by_block else config.first_block_like(layer)
-            run = partial(through, number, block, taps=taps.renumbered(layer, number), only=only)
+            lent = self._lent(layer, token_inputs, taps)
+            run = partial(through, number, block, lent=lent, taps=taps.renumbered(layer, number), only=only)
             with jax.named_scope(f"block{layer}"):
                 x = taps("hidden", layer, x)
                 x, inner = recomputed(run, x) if config.save_memory else run(x)

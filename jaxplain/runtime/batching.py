@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
+import jax
 
 from jaxplain.basics import memory
 from jaxplain.basics.platforms import platform
-from jaxplain.models.attention.cache import cache_type
+from jaxplain.models.attention.cache import Cache
 from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 
@@ -49,8 +49,8 @@ def batching(tokens: int, width: int, variants: int, few: bool) -> Batching:
 
 def prompts_at_once(config: Config, capacity: int) -> int:
     """A step of decoding reads all weights whatever its batch, which is bounded by the caches' memory."""
-    floats = 2 * config.layers * (config.key_heads or config.heads) * config.head_width * capacity
-    fitting = int(memory.usable_bytes() / (4 * floats * np.dtype(cache_type(config)).itemsize))
+    shapes = jax.tree.leaves(Cache.empty(config, capacity, jax.ShapeDtypeStruct))
+    fitting = int(memory.usable_bytes() / (4 * sum(own.size * own.dtype.itemsize for own in shapes)))
     return min(platform().most_prompts, 1 << max(fitting.bit_length() - 1, 0))
 
 

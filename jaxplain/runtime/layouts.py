@@ -20,9 +20,9 @@ _ROUNDED_SHARE = 1 / 2  # and for a rounded one, which a call would otherwise ma
 
 
 def _linears(model: nnx.Module) -> Iterator[Linear]:
-    """Weights that are kept in bfloat16 get no copy, since their point is to save memory."""
+    """Weights that are kept in fewer bytes get no copy, since their point is to save memory."""
     layers = (layer for _, layer in nnx.iter_modules(model) if isinstance(layer, Linear))
-    return (layer for layer in layers if value(layer.kernel).dtype != jnp.bfloat16)
+    return (layer for layer in layers if value(layer.kernel).dtype.itemsize >= 4)
 
 
 def with_rounded_kernels(model: Transformer) -> Transformer:

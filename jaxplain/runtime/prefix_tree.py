@@ -16,7 +16,7 @@ from jaxplain.inputs.text.tokens import Tokens, length
 from jaxplain.models.attention.cache import KEYS_AT_ONCE, Cache
 from jaxplain.models.targets.target import Outputs
 from jaxplain.runtime.engine import Engine
-from jaxplain.runtime.tree_steps import Advanced, Nodes, chunk_step, term_step
+from jaxplain.runtime.tree_steps import SPARE, Advanced, Nodes, chunk_step, term_step
 
 _TERMS_AT_ONCE = 64  # each has a logit for every token of the vocabulary
 
@@ -31,7 +31,7 @@ def walk(engine: Engine, nodes: Nodes, capacity: int) -> Iterator[Advanced]:
     size, cache = platform().tokens_a_chunk, engine.replicated(Cache.empty(engine.model.config, capacity))
     spare = np.arange(1, -len(nodes.ids) % size + 1, dtype=np.int32)
     # Spare tokens go on from the last one, and so leave its path in the cache.
-    nodes = Nodes(*map(np.append, nodes, (0 * spare, 0 * spare, nodes.depths[-1] + spare)))
+    nodes = Nodes(*map(np.append, nodes, (0 * spare + SPARE, 0 * spare, nodes.depths[-1] + spare)))
     for first in range(0, len(nodes.ids), size):
         chunk = engine.call(chunk_step, cache, entry(nodes, slice(first, first + size)))
         cache = chunk.cache
@@ -39,9 +39,13 @@ def walk(engine: Engine, nodes: Nodes, capacity: int) -> Iterator[Advanced]:
 
 
 def tree_of(
-    texts: Sequence[Tokens], wanted: Sequence[Int[np.ndarray, " m"]]
+    texts: Sequence[Tokens], wanted: Sequence[Int[np.ndarray, " m"]], branches_off: bool = True
 ) -> tuple[Nodes, list[np.ndarray]]:
-    """The texts' distinct tokens, and for each text the nodes at its `wanted` places."""
+    """The texts' distinct tokens, and for each text the nodes at its `wanted` places.
+
+    A recurrent state cannot go back to an earlier token, so without `branches_off` a text shares all of the one
+    before it, or nothing.
+    """
     tables = [
         np.stack([text["input_ids"], text.get("positions", np.arange(length(text)))], -1)[: places.max() + 1]
         for text, places in zip(texts, wanted, strict=True)
@@ -52,6 +56,7 @@ def tree_of(
         table = tables[number]
         both = min(len(table), len(previous))
         shared = int(np.append((table[:both] == previous[:both]).all(-1), False).argmin())
+        shared = shared if branches_off or shared == len(previous) else 0
         depths = np.arange(shared, len(table))
         branches.append(np.column_stack([table[shared:], depths]))
         path, count = np.append(path[:shared], count + depths - shared), count + len(depths)
@@ -67,7 +72,8 @@ def log_probabilities_in_tree(
     """Of each text's outputs, which are [K, M]. Either all have foils, or none."""
     counts = [own.counted for own in outputs]
     terms = [entry(own, mask) for own, mask in zip(outputs, counts, strict=True)]
-    nodes, places = tree_of(texts, [np.asarray(own.positions) for own in terms])
+    wanted = [np.asarray(own.positions) for own in terms]
+    nodes, places = tree_of(texts, wanted, branches_off=engine.model.config.recurrence is None)
     flat = jax.tree.map(lambda *each: np.concatenate(each), *terms)._replace(positions=np.concatenate(places))
     order = np.argsort(flat.positions, stable=True)
     ends = np.searchsorted(

@@ -195,7 +195,9 @@ class Corpus:
 
     @property
     def usual_method(self) -> str:
-        return self.pipeline.usual_method(self.has("pair") or self.has("documents"), bool(self.function))
+        method = self.pipeline.usual_method(self.has("pair") or self.has("documents"), bool(self.function))
+        # Grad-SAM cannot see what passes through a recurrent block.
+        return "mask_gradient" if method == "gradsam" and self.pipeline.config.recurrence else method
 
     def describe_target(self) -> Any:
         target = "one a text" if self.has("target") else self.function or self._shared.get("target")

@@ -31,33 +31,40 @@ GATED = (
     "olmo3",
     "granite",
 )
+WITH_NEW_BRANCHES = tuple(RECENT_FAMILIES)[-6:]
+_WITHOUT_RULES = ["deep_lift_shap", "full_lrp", "partial_lrp", "transformer_attribution", "mask_lrp"]
+_ROLLING = ["attention_flow", "attention_rollout", "attention_tracing", "generic_attention"]
 UNDEFINED = {("alti", family): "branch_norms" for family in ("gemma3_text", "olmo3")}
 UNDEFINED |= {("decompx", family): "" for family in GATED}
+UNDEFINED |= dict.fromkeys(product(["alti", "decompx"], WITH_NEW_BRANCHES), "")
+UNDEFINED |= dict.fromkeys(product(_WITHOUT_RULES, WITH_NEW_BRANCHES[:-1]), "states no rule")
+UNDEFINED |= dict.fromkeys(product(_ROLLING, ["qwen3_5_text", "qwen3_5_moe_text"]), "has no attention")
 # CI's cases: each family once, and each method once. Those that share a pass stand together, and compile it once.
 COVERING = {
     ("bert", "classifier"): ["decompx", "beam_search"],
-    ("roberta", "one_logit"): [
-        "gradient_sensitivity",
-        "gradient_x_input",
-        "fresh_gradient",
-        "simple_gradient",
-    ],
-    ("xlm-roberta", "regression"): ["occlusion", "lime", "shapley_sampling"],
+    ("roberta", "one_logit"): ["fresh_gradient"],
+    ("xlm-roberta", "regression"): ["lime", "shapley_sampling"],
     ("distilbert", "multi_label"): ["wu_ong_lrp"],
     ("gpt2", "qa"): ["cat", "attcat", "layer_grad_cam", "decoded_grad_cam"],
-    ("camembert", "classifier"): ["leave_one_out", "context_cite", "random"],
+    ("camembert", "classifier"): ["context_cite", "random"],
     ("electra", "classifier"): ["iterative_removal"],
     ("mpnet", "classifier"): ["raw_attention", "cls_attention", "attention_flow"],
     ("deberta-v2", "classifier"): ["attention_gradient", "attention_cam", "attention_grad_cam"],
     ("modernbert", "classifier"): ["attention_x_gradient", "generic_attention"],
     ("llama", "classifier"): ["full_lrp", "partial_lrp", "transformer_attribution", "mask_lrp"],
-    ("mistral", "classifier"): ["attention_rollout", "attention_tracing", "at2"],
+    ("mistral", "classifier"): ["attention_rollout", "at2"],
     ("qwen2", "classifier"): ["integrated_gradients", "gradient_shap", "smooth_grad"],
     ("qwen3", "classifier"): ["deep_lift_shap"],
     ("gemma3_text", "classifier"): ["gradsam"],
-    ("phi3", "classifier"): ["mask_gradient"],
-    ("smollm3", "classifier"): ["cp_lrp"],
-    ("olmo3", "classifier"): ["attn_lrp"],
+    ("phi3", "classifier"): ["occlusion"],
+    ("smollm3", "classifier"): ["gradient_sensitivity"],
+    ("olmo3", "classifier"): ["simple_gradient"],
+    ("mixtral", "classifier"): ["leave_one_out"],
+    ("granitemoe", "classifier"): ["cp_lrp"],
+    ("qwen3_moe", "classifier"): ["attention_tracing"],
+    ("qwen3_5_text", "classifier"): ["mask_gradient"],
+    ("qwen3_5_moe_text", "classifier"): ["attn_lrp"],
+    ("gemma4_text", "classifier"): ["gradient_x_input"],
     ("granite", "classifier"): ["alti"],
 }
 _SMALL = {
@@ -78,7 +85,7 @@ def options(name, family="bert", dtype="float32"):
         return {"lm_head": jx.load_lm_head(checkpoint(family, "lm"), dtype)}
     if name in _FOR_TWO_HEADS:
         option, values = _FOR_TWO_HEADS[name]
-        return {option: np.tile(values, model(family).config.heads // 2)}
+        return {option: np.tile(values, (model(family).config.layers // 2, model(family).config.heads // 2))}
     return _SMALL.get(name, {})
 
 

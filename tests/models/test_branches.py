@@ -106,7 +106,7 @@ def test_a_new_rule_set_inherits_no_operation():
     class Silent(Rules):
         pass
 
-    not_arithmetic = {"at_readouts", "fork", "context", "readout"}
+    not_arithmetic = {"in_block", "at_readouts", "fork", "context", "readout"}
     names = {name for name, own in vars(Rules).items() if inspect.isfunction(own) and name[0] != "_"}
     assert {"linear", "attend"} < names - not_arithmetic
     for name in names - not_arithmetic:
@@ -149,6 +149,12 @@ def test_a_row_has_every_field_of_a_token():
         ("phi3", {"auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "auto_map"),
         ("smollm3", {"use_sliding_window": False}, "layer_types"),
         ("smollm3", {"no_rope_layers": [1]}, "wrong form"),
+        ("mixtral", {"num_experts_per_tok": 9}, "num_experts_per_tok=9"),
+        ("qwen3_5_text", {"layer_types": ["mamba"] * 2}, "layer_types"),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gemma4_text", {"per_layer_config": {"1": {"hidden_size": 8}}}, "per_layer_config"),
+        ("llama", {"quantization_config": {"quant_method": "gptq"}}, "quantised by gptq"),
+        ("llama", {"quantization_config": {"load_in_8bit": True}}, "bitsandbytes to 8 bits"),
         ("granite", {"attention_multiplier": -0.2}, "attention_multiplier=-0.2"),
     ],
 )

@@ -65,7 +65,7 @@ def test_a_recent_familys_insides(family):
         found = {
             "input_ids": batch["input_ids"][row, real],
             "logits": ours.logits[row],
-            "attentions": ours.attentions[row][:, :, real][..., real],
+            "attentions": ours.attentions[row][model(family).config.attending_layers][:, :, real][..., real],
             "hidden_states": ours.hidden_states[row][:, real],
         }
         for name, values in found.items():

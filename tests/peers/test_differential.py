@@ -30,6 +30,19 @@ _ROTARY = {
         {"rope_type": "yarn", "factor": 2.0, "beta_fast": 4, "truncate": False, "attention_factor": 1.5},
     ],
 }
+_HYBRID = {
+    "hidden_act": ACTIVATIONS,
+    "rope_parameters": [
+        None,
+        {
+            "rope_type": "yarn",
+            "rope_theta": 20.0,
+            "factor": 2.0,
+            "partial_rotary_factor": 0.75,
+            "mrope_section": [1, 1, 1],
+        },
+    ],
+}
 CONFIGS = {
     "bert": _BERT | {"is_causal": [False]},
     "roberta": _BERT | {"pad_token_id": [1]},
@@ -85,6 +98,29 @@ CONFIGS = {
     "smollm3": {"no_rope_layers": [None, [0, 1], [1, 1]], "layer_types": [None]} | _ROTARY,
     "olmo3": {"layer_types": [None, ["full_attention", "sliding_attention"]]} | _ROTARY,
     "granite": {"attention_multiplier": [1.0], "residual_multiplier": [1.0, 1.7]} | _ROTARY,
+    "mixtral": {"sliding_window": [None, 2], "num_experts_per_tok": [1, 4]} | _ROTARY,
+    "granitemoe": {"residual_multiplier": [1.7], "num_experts_per_tok": [1, 5]} | _ROTARY,
+    "qwen3_moe": {"norm_topk_prob": [True], "use_sliding_window": [False], "num_experts_per_tok": [4]}
+    | _ROTARY,
+    "qwen3_5_text": _HYBRID,
+    "qwen3_5_moe_text": _HYBRID | {"num_experts_per_tok": [1, 4]},
+    "gemma4_text": {
+        "hidden_activation": ACTIVATIONS,
+        "sliding_window": [1, 9],
+        "use_bidirectional_attention": ["vision"],
+        "rope_parameters": [
+            None,
+            {
+                "sliding_attention": {"rope_type": "default", "rope_theta": 20.0},
+                "full_attention": {
+                    "rope_type": "proportional",
+                    "partial_rotary_factor": 0.75,
+                    "rope_theta": 30.0,
+                    "factor": 2.0,
+                },
+            },
+        ],
+    },
     "gpt2": {
         "activation_function": ACTIVATIONS,
         "layer_norm_epsilon": [1e-2],

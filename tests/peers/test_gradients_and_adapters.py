@@ -43,21 +43,25 @@ def root_of_size(queries, factor):
 
 
 def classifier(folder):
-    return classes.load_classifier(folder, attn_implementation="eager", dtype=torch.float32).eval()
+    return classes.load_classifier(
+        folder, attn_implementation="eager", experts_implementation="eager", dtype=torch.float32
+    ).eval()
 
 
 def by_autograd(peer, batch):
     inputs = {name: torch.tensor(batch[name]).long() for name in ("input_ids", "token_type_ids")}
-    words = peer.get_input_embeddings()(inputs.pop("input_ids")).detach().requires_grad_()
-    out = peer(
-        inputs_embeds=words, **inputs if inputs["token_type_ids"].any() else {}, output_attentions=True
-    )
-    *to_attention, to_words = torch.autograd.grad(out.logits[0, 0], [*out.attentions, words])
+    ids = inputs.pop("input_ids")
+    ways_in = {"inputs_embeds": peer.get_input_embeddings()(ids)}
+    if hasattr(peer.base_model, "embed_tokens_per_layer"):
+        ways_in["per_layer_inputs"] = peer.base_model.get_per_layer_inputs(ids)
+    out = peer(**ways_in, **inputs if inputs["token_type_ids"].any() else {}, output_attentions=True)
+    to_attention = torch.autograd.grad(out.logits[0, 0], out.attentions, retain_graph=True)
+    to_ways = torch.autograd.grad(out.logits[0, 0], list(ways_in.values()))
     maps = torch.cat([a * g.relu() for a, g in zip(out.attentions, to_attention, strict=True)])
     found = {
         "logits": out.logits,
         "gradsam": maps.mean((0, 1, 2))[None],
-        "saliency": (words * to_words).sum(-1),
+        "saliency": sum((x * g).flatten(2).sum(-1) for x, g in zip(ways_in.values(), to_ways, strict=True)),
     }
     return {name: value.detach().numpy() for name, value in found.items()}
 
@@ -169,7 +173,7 @@ def test_transformers_finds_every_weight_of_a_saved_model(family, tmp_path):
     for head in (own for own in ("classifier", *HEADS[-2:]) if (family, own) not in WITHOUT_PEER):
         jx.save_model(model(family, head), folder := tmp_path / head)
         (name,) = json.loads((folder / "config.json").read_text())["architectures"]
-        kind = getattr(hf, name, None) or getattr(classes, name)
+        kind = getattr(hf, name, None) or classes.classifier_class(hf.AutoConfig.from_pretrained(folder))
         saved, original = (
             kind.from_pretrained(own).state_dict() for own in (folder, checkpoint(family, head))
         )

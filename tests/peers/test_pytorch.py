@@ -14,6 +14,7 @@ from tests.support import MINILM, error, exhaustive
 pytestmark = pytest.mark.peer
 torch = pytest.importorskip("torch")
 hf = pytest.importorskip("transformers")
+classes = pytest.importorskip("tests.peers.classes")
 TEXTS, PAIRS = (
     ["Where does Ann live?", "A fine film."],
     ["Ann lives in Paris, by the river.", "It isn't dull."],
@@ -73,7 +74,7 @@ def test_pytorch_model_bin(tmp_path, zipped, dtype):
                 family, "SequenceClassification"
             )
             for family in FAMILIES
-            if family != "granite"  # which transformers has no classifier for
+            if family not in classes.WITHOUT_CLASSIFIER
         ),
         ("bert", "QuestionAnswering"),
     ],

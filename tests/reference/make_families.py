@@ -35,18 +35,7 @@ SETTINGS = {
 }
 
 
-DECODERS = (
-    "gpt2",
-    "llama",
-    "mistral",
-    "qwen2",
-    "qwen3",
-    "gemma3_text",
-    "phi3",
-    "smollm3",
-    "olmo3",
-    "granite",
-)
+DECODERS = ("gpt2", *FAMILIES[FAMILIES.index("llama") :])
 _DECODER = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 6, "rms_norm_eps": 1e-2}
 _TRAINED = {"rope_theta": 50.0, "factor": 4.0, "original_max_position_embeddings": 16}
 # Far from the defaults, and with windows and buckets that texts of a dozen tokens outgrow.
@@ -109,6 +98,41 @@ UNUSUAL = {
         "residual_multiplier": 0.6,
         "logits_scaling": 4.0,
         "tie_word_embeddings": True,
+    },
+}
+_EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 10}
+_HYBRID = _DECODER | {
+    "head_dim": 8,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 5,
+    "linear_value_head_dim": 3,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 50.0, "partial_rotary_factor": 0.5},
+}
+UNUSUAL |= {
+    "mixtral": _DECODER | {"num_local_experts": 4, "num_experts_per_tok": 3, "sliding_window": 5},
+    "granitemoe": UNUSUAL["granite"] | {"num_local_experts": 5, "attention_bias": True},
+    "qwen3_moe": _DECODER
+    | _EXPERTS
+    | {"mlp_only_layers": [0], "use_sliding_window": True, "sliding_window": 4},
+    "qwen3_5_text": _HYBRID | {"attention_bias": True},
+    "qwen3_5_moe_text": _HYBRID
+    | _EXPERTS
+    | {"shared_expert_intermediate_size": 7, "linear_conv_kernel_dim": 3},
+    "gemma4_text": _DECODER
+    | {
+        "num_hidden_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "sliding_window": 3,
+        "global_head_dim": 8,
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+        "num_kv_shared_layers": 2,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": 3,
+        "vocab_size_per_layer_input": VOCABULARY_SIZE,
+        "final_logit_softcapping": 2.0,
     },
 }
 
@@ -183,8 +207,9 @@ def main():
         is_causal = head == "lm" and family in DECODERS
         kind, config = "ForCausalLM" if is_causal else CLASSES.get(head), configured(family, head, tokenizer)
         make = getattr(hf, f"AutoModel{kind}").from_config if kind else classifier_class(config)._from_config
-        model = make(config, attn_implementation="eager")
+        model = make(config, attn_implementation="eager", experts_implementation="eager")
         shapes = {name: list(weight.shape) for name, weight in model.named_parameters()}
+        shapes |= {name: [1] for name in model.state_dict() if name.endswith("layer_scalar")}  # a buffer
         weights = {name: torch.tensor(draw(name, shape)) for name, shape in shapes.items()}
         model.load_state_dict(weights, strict=False)
         stored = model.config.to_diff_dict() | {"architectures": [type(model).__name__]}

@@ -21,14 +21,14 @@ class Tensors(NamedTuple):
     """Values inside the model; or what a backward pass sends to each, which is a gradient or relevance."""
 
     words: Float[Array, "T D"]
+    embedding_output: Float[Array, "T D"]  # `hidden[0]`, with any inputs that later blocks have of their own
     hidden: list[Float[Array, "T D"]]  # L + 1; when pruned, the last is zero away from the readout
     values: Mapping[int, Float[Array, "h T d"]]  # by block, for the heads that have their own
     attention_inputs: Mapping[int, Float[Array, "T D"]]  # by block, where a norm makes them of `hidden`
+    routing: Mapping[
+        int, tuple[Int[Array, "T K"], Float[Array, "T K"]]
+    ] = {}  # of a forward pass: experts, weights
     attention: Mapping[int, ToAttention] = {}  # of a backward pass; read through `Forward.attention`
-
-    @property
-    def embedding_output(self) -> Float[Array, "T D"]:
-        return self.hidden[0]
 
 
 Gradients = Tensors
@@ -45,7 +45,8 @@ class Forward:
 
         def run(words: Array, probes: dict[Site, Array]) -> tuple[Array, dict[Site, Any]]:
             taps = Taps(probes)
-            return model.from_hidden(model.embed(words, row, rules), row, rules, taps, prune), taps.seen
+            embedded = taps("embedded", -1, model.embed(words, row, rules))
+            return model.from_hidden(embedded, row, rules, taps, prune), taps.seen
 
         # The embeddings are an input so that every rule lies on a differentiated path. One that did not
         # would keep its custom backward form, and an outer gradient would go through it.
@@ -93,14 +94,17 @@ class Forward:
 
     def _probes(self, like: Array) -> dict[Site, Array]:
         tokens, config = len(like), self.rules.config
-        width, heads, head_size = config.width, config.heads, config.head_width
+        width, heads = config.width, config.heads
         outputs = len(self._row.readout) if self._pruned else tokens
         shapes: dict[Site, tuple[int, ...]] = {("hidden", self._layers): (outputs, width)}
+        if config.token_input_width:
+            shapes["embedded", -1] = (tokens, config.input_width)
         for layer in range(self._layers):
             shapes["hidden", layer] = (tokens, width)
+            key_heads, head_size = config.for_block(layer).key_heads, config.for_block(layer).head_width
             if config.layout.pre_norm:
                 shapes["attention_input", layer] = (tokens, width)
-            shapes["values", layer] = (config.key_heads or heads, tokens, head_size)
+            shapes["values", layer] = (key_heads or heads, tokens, head_size)
             shapes["column_sums", layer] = (heads, tokens)
             shapes["context", layer] = (heads, outputs if self._is_pruned(layer) else tokens, head_size)
         # Unlike jnp.zeros, these vary over devices as their model does, which shard_map relies on.
@@ -113,7 +117,19 @@ class Forward:
             last = jnp.where(row.indicator(row.readout)[:, None], row.per_token(last), 0)
         hidden = [at["hidden", layer] for layer in blocks]
 
-        def by_block(kind: Kind) -> dict[int, Array]:
-            return {layer: at[kind, layer] for layer in blocks if (kind, layer) in self._seen}
+        def by_block(kind: Kind) -> dict[int, Any]:
+            return {
+                layer: at[kind, layer]
+                for layer in blocks
+                if (kind, layer) in self._seen and (kind, layer) in at
+            }
 
-        return Tensors(words, [*hidden, last], by_block("values"), by_block("attention_input"))
+        embedded = at.get(("embedded", -1), hidden[0])
+        return Tensors(
+            words,
+            embedded,
+            [*hidden, last],
+            by_block("values"),
+            by_block("attention_input"),
+            by_block("routing"),
+        )

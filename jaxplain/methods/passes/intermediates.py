@@ -14,6 +14,7 @@ from jaxplain.methods.passes.run import Run, summed_over_outputs
 from jaxplain.methods.passes.tapped import forward_pass
 from jaxplain.methods.rules.gradient import GradientRules
 from jaxplain.models.batch import Batch, is_single, read_batch
+from jaxplain.models.config import Config
 from jaxplain.models.meshes import on_any_mesh
 from jaxplain.models.row import Row
 from jaxplain.models.running import check_model, of_only_text
@@ -23,13 +24,14 @@ from jaxplain.models.transformer import Transformer
 
 
 class Intermediates(NamedTuple):
-    """All zero on padding. As in `transformers`, GPT-2's last hidden state is after its final LayerNorm."""
+    """All zero on padding, and where a block lacks them. A decoder's last hidden state is after its final norm."""
 
     logits: Float[Array, "B ..."]
     attentions: Float[Array, "B L H T T"]
     hidden_states: Float[Array, "B L+1 T D"]
     attention_gradients: Float[Array, "B L H T T"] | None = None
     hidden_gradients: Float[Array, "B L+1 T D"] | None = None
+    routing: Float[Array, "B L T E"] | None = None  # each expert's weight, which is 0 where it was not chosen
 
 
 @on_any_mesh
@@ -60,20 +62,31 @@ def _intermediates(model: Transformer, rows: Row, target: Target, gradients: boo
     return jax.vmap(lambda row, own: _of_row(model, row, function or own, gradients))(rows, outputs)
 
 
+def _routing(tensors: Tensors, config: Config) -> Float[Array, "L T E"]:
+    assert config.routing
+    weights = jnp.zeros((config.layers, len(tensors.words), config.routing.experts), config.float_type)
+    for layer, (chosen, own) in tensors.routing.items():
+        weights = weights.at[layer, jnp.arange(len(own))[:, None], chosen].set(own, mode="drop")
+    return weights
+
+
 def _of_row(model: Transformer, row: Row, target: Target, gradients: bool) -> Intermediates:
     def stacked(tensors: Tensors, *passes: Gradients) -> tuple[Array, Array]:
         """Attention and hidden states, or with a pass their gradients."""
-        layers = range(config.layers)
-        maps = (forward.attention(layer, row.readout, passes, hidden_keys=True) for layer in layers)
-        attention = jnp.stack([own.matrix(lambda *entries: entries[-1]) for own in maps])
+        matrices = [jnp.zeros((config.heads, row.width, row.width), config.float_type)] * config.layers
+        for layer in config.attending_layers:
+            maps = forward.attention(layer, row.readout, passes, hidden_keys=True)
+            matrices[layer] = maps.matrix(lambda *entries: entries[-1])
+        attention = jnp.stack(matrices)
         return jnp.where(row.real, attention, 0), jnp.where(row.real[:, None], jnp.stack(tensors.hidden), 0)
 
     config = model.config
     forward = forward_pass(model, row, GradientRules(config), prune=False)
     values = (of_only_text(model, row, model.all_logits(forward.logits)), *stacked(forward.tensors))
+    routing = _routing(forward.tensors, config) if config.routing else None
     if not gradients:
-        return Intermediates(*values)
+        return Intermediates(*values, routing=routing)
     _, target = task_of(config).resolve(model, forward.logits, row, target)
     seed = summed_over_outputs(lambda output: Run(model, row, output, config).seed(forward.logits), target)
     sent = forward.backward(jnp.where(is_in_range(target, row, config), seed, jnp.nan))
-    return Intermediates(*values, *stacked(sent, sent))
+    return Intermediates(*values, *stacked(sent, sent), routing)

@@ -1,6 +1,6 @@
 """One row and one target: all that a method may ask for, each computed once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -78,6 +78,16 @@ class Run:
         """`attention` of every block, from the first."""
         layers = range(self.config.layers)
         return [self.attention(layer, *passes, hidden_keys=hidden_keys) for layer in layers]
+
+    def attending(self, *passes: Gradients, hidden_keys: bool = False) -> dict[int, AttentionMaps]:
+        """As `blocks`, by layer, of those that have attention."""
+        layers = self.config.attending_layers or [0]  # which then refuses
+        return {layer: self.attention(layer, *passes, hidden_keys=hidden_keys) for layer in layers}
+
+    def by_layer(self, values: Mapping[int, Array]) -> Float[Array, "L ..."]:
+        """With zeros for the blocks that have none."""
+        zeros = jnp.zeros_like(next(iter(values.values())))
+        return jnp.stack([values.get(layer, zeros) for layer in range(self.config.layers)])
 
     def check_dense_fits(self, what: str, floats_a_pair: float, instead: str) -> None:
         size = jnp.dtype(self.config.float_type).itemsize

@@ -14,6 +14,7 @@ from jaxplain.models.arithmetic import Activation, centred, inverse_deviation
 from jaxplain.models.attention.heads import Heads
 from jaxplain.models.attention.softmax import Attended
 from jaxplain.models.layers import Linear, Norm
+from jaxplain.models.recurrence import Order, Recurred, Updates
 from jaxplain.models.rules import Rules
 
 
@@ -21,7 +22,7 @@ from jaxplain.models.rules import Rules
 class _SecantRules(GradientRules):
     """A norm's divisor is a constant, and an activation is the line through the origin."""
 
-    ordinary = ("linear", "add", "mix", "match")
+    ordinary = ("linear", "add", "mix", "match", "route", "experts", "convolve")
 
     offset: float = 1e-10
 
@@ -36,6 +37,15 @@ class _SecantRules(GradientRules):
 
     def activation(self, function: Activation, z: Array) -> Array:
         return with_backward(function, lambda gradient, out, z: (gradient * ratio(out, z + self.offset),))(z)
+
+    def sigmoid_gate(self, z: Array, x: Array) -> Array:
+        """A sigmoid has no line through the origin, so the gate is a constant (Arras et al. 2017)."""
+        return Rules(self.config).sigmoid_gate(_scaled_back(z, 0), x)
+
+    def recur(self, updates: Updates, order: Order) -> Recurred:
+        """The outputs are linear in the values. A key acts in any number of factors, and so has no fixed share."""
+        held = _scaled_back(updates, 0)._replace(values=updates.values)
+        return Rules(self.config).recur(held, order)
 
 
 def _scaled_back(arrays: PyTree, factor: float) -> PyTree:
@@ -102,7 +112,19 @@ class RescaleRules(GradientRules):
 class WuOngRules(GradientRules):
     """Wu and Ong's (2021) rule in the head. In the blocks their code reduces to the plain gradient."""
 
-    ordinary = ("attend", "add", "norm", "gate", "match", "mix")
+    ordinary = (
+        "attend",
+        "add",
+        "norm",
+        "gate",
+        "match",
+        "mix",
+        "route",
+        "experts",
+        "convolve",
+        "recur",
+        "sigmoid_gate",
+    )
 
     def linear(self, layer: Linear, x: Array) -> Array:
         if not self.in_head:

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxplain.methods.scoring.binding import BoundMethod
 from jaxplain.methods.scoring.registry import BatchMethod
+from jaxplain.models.config import Config
 from jaxplain.models.targets.task import Task
 
 _SCALARS = ("logit", "probability", "log_probability", "log_odds", "loss")
@@ -37,3 +38,13 @@ def objectives_of(methods: Mapping[str, BoundMethod], task: Task, of_function: b
         return options["objective"] if options.get("objective") in _SCALARS else bound.method.objective
 
     return {key: objective(own) for key, own in methods.items() if not isinstance(own.method, BatchMethod)}
+
+
+def notes_on(methods: Mapping[str, BoundMethod], config: Config) -> list[str]:
+    """That hold for every text."""
+    attending = len(config.attending_layers)
+    return [
+        f"{key} reads only the {attending} of {config.layers} blocks that have attention."
+        for key, own in methods.items()
+        if own.innermost.method.pools_attention and attending < config.layers
+    ]

@@ -80,7 +80,8 @@ def explain_row(
 
     # Some methods would rank a text's tokens even where it has no prediction to explain.
     finite = jnp.isfinite(forward.logits).all(-1)
-    if apart and config.predicts_next_token:  # the host knows, and a method may have no use for this pass
+    have_own_passes = all(getattr(bound.method, "has_own_pass", False) for bound in methods)
+    if config.predicts_next_token and (apart or have_own_passes):  # so that nothing may need this pass
         finite = jnp.ones_like(row.real)
     valid = row.per_text(~finite) == 0 if config.reads_every_token else finite
     if callable(target):

@@ -50,6 +50,7 @@ class Method:
     caveat: str | None = None  # what to say wherever it is ranked
     on_host: bool = False  # so it has no gradient
     explains_parts: bool = True  # such as entities, blanks and statements
+    pools_attention: bool = False  # of whichever blocks have it
     splits_similarity: bool = False  # over pairs of tokens, and so takes no other task
 
     @property
@@ -73,6 +74,7 @@ class PassMethod(Method):
     needs_class: bool = False
     needs_head_rules: bool = False
     full_precision: bool = False
+    has_own_pass: bool = False  # of the whole model, whose NaN then shows in the scores
 
     @property
     def options(self) -> dict[str, inspect.Parameter]:

@@ -1,6 +1,6 @@
 """A decoder's keys and values along one path of tokens, so that what follows need not compute them again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -31,28 +31,39 @@ def cache_type(config: Config) -> DTypeLike:
     return jnp.bfloat16 if config.dtype == "bfloat16" and not platform().is_cpu else config.float_type
 
 
+class Carried(NamedTuple):
+    """What a recurrent block keeps of the path, which holds for its last token alone."""
+
+    inputs: Float[Array, "K-1 C"]  # the latest of its convolution
+    state: Float[Array, "H k v"]
+
+
 class Cache(NamedTuple):
     """Entry c belongs to the token at depth c of the path."""
 
-    keys: list[Float[Array, "h C d"]]  # for each block, and only for the heads that have their own
-    values: list[Float[Array, "h C d"]]
+    keys: dict[int, Float[Array, "h C d"]]  # by block, and only for the heads that have their own
+    values: dict[int, Float[Array, "h C d"]]
     positions: Int[Array, " C"]
+    carried: dict[int, Carried] = {}
 
     @classmethod
-    def empty(cls, config: Config, capacity: int) -> Self:
-        shape = config.key_heads or config.heads, capacity, config.head_width
-        zeros: Any = np.zeros if platform().is_cpu else jnp.zeros  # NumPy's need no compiled program
-        keys, values = ([zeros(shape, cache_type(config)) for _ in range(config.layers)] for _ in "kv")
-        return cls(keys, values, zeros(capacity, np.int32))
+    def empty(cls, config: Config, capacity: int, zeros: Any = None) -> Self:
+        zeros = zeros or (np.zeros if platform().is_cpu else jnp.zeros)  # NumPy's need no compiled program
+        keys, values, carried = {}, {}, {}
+        for layer in range(config.layers):
+            if own := (block := config.for_block(layer)).recurrence:
+                shapes = (own.convolution - 1, own.channels), (own.value_heads, own.key_size, own.value_size)
+                carried[layer] = Carried(*(zeros(shape, config.float_type) for shape in shapes))
+            else:
+                shape = block.key_heads or block.heads, capacity, block.head_width
+                keys[layer], values[layer] = (zeros(shape, cache_type(config)) for _ in "kv")
+        return cls(keys, values, zeros((capacity,), np.int32), carried)
 
     @classmethod
-    def of(cls, blocks: list[Heads], positions: Int[Array, " n"], dtype: DTypeLike) -> Self:
+    def of(cls, blocks: Mapping[int, Heads], positions: Int[Array, " n"], dtype: DTypeLike) -> Self:
         """The entries of n new tokens."""
-        keys, values = (
-            [own.keys.astype(dtype) for own in blocks],
-            [own.values.astype(dtype) for own in blocks],
-        )
-        return cls(keys, values, positions)
+        keys = {layer: own.keys.astype(dtype) for layer, own in blocks.items()}
+        return cls(keys, {layer: own.values.astype(dtype) for layer, own in blocks.items()}, positions)
 
     @classmethod
     def along(cls, entries: Sequence["Cache"], paths: Int[np.ndarray, "B C"]) -> Self:

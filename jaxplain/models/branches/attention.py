@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,14 @@ from jaxplain.models.config import Config
 from jaxplain.models.layers import Linear, Norm
 from jaxplain.models.rules import Rules, normed
 from jaxplain.models.taps import Taps
+
+
+class Projected(NamedTuple):
+    queries: Float[Array, "H T d"]
+    keys: Float[Array, "h T d"]
+    values: Float[Array, "h T d"]
+    gates: Float[Array, "T H*d"] | None = None  # of the heads' outputs, before their sigmoid
+    keys_are_finished: bool = False  # normalised and rotated
 
 
 class Attention(Branch):
@@ -55,7 +63,8 @@ class Attention(Branch):
     ) -> Float[Array, "T_or_S D"]:
         config = rules.config
         x = taps("attention_input", rules.layer, x) if config.layout.pre_norm else rules.fork(x)
-        heads = self._heads(x, places[self.reach], rules, taps)
+        projected = self._projected(x, rules)
+        heads = self._heads(projected, places[self.reach], rules, taps)
         taps.record("heads", rules.layer, heads)
         if only is not None:
             rules = rules.at_readouts()
@@ -68,18 +77,26 @@ class Attention(Branch):
             heads = heads if only is None else heads.at(only)
             attended = rules.attend(heads, taps.probes.get(("column_sums", rules.layer)))
             context = taps("context", rules.layer, taps.record("attended", rules.layer, attended).context)
-        return rules.linear(self.out, side_by_side(rules.context(context)))
+        joined = side_by_side(rules.context(context))
+        if (gates := projected.gates) is not None:
+            joined = rules.sigmoid_gate(gates if only is None else gates[only], joined)
+        return rules.linear(self.out, joined)
 
-    def _heads(self, x: Float[Array, "T D"], places: Places, rules: Rules, taps: Taps) -> Heads:
+    def _projected(self, x: Float[Array, "T D"], rules: Rules) -> Projected:
+        queries, keys, values = by_head(rules.linear(self.qkv, x), rules.config)
+        return Projected(queries, keys, values)
+
+    def _heads(self, projected: Projected, places: Places, rules: Rules, taps: Taps) -> Heads:
         config, layer, mask = rules.config, rules.layer, places.mask
-        queries, keys, values = by_head(rules.linear(self.qkv, x), config)
+        queries, keys, values = projected[:3]
         queries = normed(self.query_norm, _normed_together(self.all_queries_norm, queries, rules), rules)
         keys = normed(self.key_norm, _normed_together(self.all_keys_norm, keys, rules), rules)
         if config.rotations and config.rotations[layer].frequencies:
             frequencies, gain = config.rotations[layer]
-            angles = mask.keys.positions[:, None] * np.array(frequencies, x.dtype)
+            angles = mask.keys.positions[:, None] * np.array(frequencies, queries.dtype)
             turn = gain * jnp.cos(angles), gain * jnp.sin(angles)
             queries, keys = rules.mix(rotated, queries, *turn), rules.mix(rotated, keys, *turn)
+        keys = projected.keys if projected.keys_are_finished else keys
         values = taps("values", layer, values)
         by_offset = self._offset_terms(queries, keys, places, config, layer)
         heads = Heads(
@@ -87,7 +104,7 @@ class Attention(Branch):
         )
         if places.key_weights is None:
             return heads
-        key_bias = jnp.broadcast_to(jnp.log(places.key_weights), (config.heads, 1, len(x)))
+        key_bias = jnp.broadcast_to(jnp.log(places.key_weights), (config.heads, 1, keys.shape[1]))
         return replace(heads, key_bias=key_bias)
 
     def _offset_terms(
@@ -113,7 +130,11 @@ class Attention(Branch):
 def by_head(qkv: Float[Array, "n qkv"], config: Config) -> list[Float[Array, "h n d"]]:
     """Queries, keys and values."""
     ends = config.head_width * np.cumsum([config.heads, config.key_heads or config.heads])
-    return [own.reshape(len(qkv), -1, config.head_width).swapaxes(0, 1) for own in jnp.split(qkv, ends, -1)]
+    return [split_heads(own, config.head_width) for own in jnp.split(qkv, ends, -1)]
+
+
+def split_heads(x: Float[Array, "n h*d"], size: int) -> Float[Array, "h n d"]:
+    return x.reshape(len(x), -1, size).swapaxes(0, 1)
 
 
 def side_by_side(x: Float[Array, "h n d"]) -> Float[Array, "n h*d"]:

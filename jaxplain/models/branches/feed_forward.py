@@ -14,6 +14,12 @@ from jaxplain.models.rules import Rules
 from jaxplain.models.taps import Taps
 
 
+def gated_network(up: Linear, down: Linear, x: Float[Array, "n D"], rules: Rules) -> Float[Array, "n D"]:
+    """One that stands beside experts, and so has no tap."""
+    z, gated = jnp.split(rules.linear(up, x), 2, -1)
+    return rules.linear(down, rules.gate(rules.activation(ACTIVATIONS[rules.config.activation], z), gated))
+
+
 class FeedForward(Branch):
     prefix = "output"
 

@@ -8,8 +8,10 @@ from typing import Any
 from jaxplain.basics.errors import JaxplainError, check_choice
 from jaxplain.models.arithmetic import ACTIVATIONS
 from jaxplain.models.checkpoints.adapters import HEAD_TYPES, Adapter, architecture_of
+from jaxplain.models.checkpoints.dequantising import scheme_of
 from jaxplain.models.checkpoints.hub import commit_of, locate
-from jaxplain.models.checkpoints.json_file import between, corrupt, read_json
+from jaxplain.models.checkpoints.json_file import between, corrupt, read_json, with_types_checked
+from jaxplain.models.checkpoints.text_model import text_settings
 from jaxplain.models.config import Config
 from jaxplain.models.families.family import Family, Json, unreproducible
 from jaxplain.models.families.table import FAMILIES
@@ -34,6 +36,14 @@ _TYPES = {
     **dict.fromkeys(("num_attention_heads", "n_heads", "n_head", "num_key_value_heads"), _PARTS),
     **dict.fromkeys(("global_attn_every_n_layers", "sliding_window_pattern"), _PARTS),
     **dict.fromkeys(("position_buckets", "max_relative_positions"), between(-1, _MOST_FEATURES)),
+    **dict.fromkeys(("num_experts", "num_local_experts", "num_experts_per_tok", "top_k_experts"), _PARTS),
+    **dict.fromkeys(("decoder_sparse_step", "full_attention_interval", "linear_conv_kernel_dim"), _PARTS),
+    **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads", "num_global_key_value_heads"), _PARTS),
+    **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim", "global_head_dim"), _FEATURES),
+    **dict.fromkeys(("moe_intermediate_size", "shared_expert_intermediate_size"), _FEATURES),
+    **dict.fromkeys(("text_config", "quantization_config"), dict),
+    "hidden_size_per_layer_input": between(0, _MOST_FEATURES),
+    "num_kv_shared_layers": between(0, _MOST_PARTS),
     "max_window_layers": between(0, _MOST_PARTS),
     "n_inner": between(0, _MOST_FEATURES),
     "type_vocab_size": between(0, _MOST_ROWS),
@@ -51,7 +61,7 @@ def read_config(name: str | Path, revision: str | None = None) -> tuple[Config, 
     folder = locate(name, revision)
     adapter = Adapter.at(name, revision)
     path = (locate(*adapter.base) if adapter else folder) / "config.json"
-    raw = read_json(path, _TYPES)
+    raw = with_types_checked(text_settings(read_json(path, _TYPES)), _TYPES, path)
     raw = adapter.settings_over(raw) if adapter else raw
     if raw.get("problem_type"):
         known = [task.problem_type for task in all_tasks().values() if task.problem_type]
@@ -96,6 +106,7 @@ def _unnamed_family(raw: Json) -> str | None:
 
 def _settings(family: Family, raw: Json) -> dict[str, Any]:
     given = {key: value for key, value in {**family.defaults, **raw}.items() if value is not None}
+    scheme_of(raw)
     for option, expected in family.only.items():
         if (value := given.get(option, expected)) != expected and (value or expected):
             raise unreproducible(option, value)

@@ -25,6 +25,12 @@ def read_json(path: Path, types: Mapping[str, Any] | None = None) -> dict[str, A
         ) from error
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise corrupt(path, error) from error
+    return with_types_checked(content, types, path)
+
+
+def with_types_checked(
+    content: dict[str, Any], types: Mapping[str, Any] | None, path: Path
+) -> dict[str, Any]:
     for key, kind in (types or {}).items():
         try:
             if content.get(key) is not None:

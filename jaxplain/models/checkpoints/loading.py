@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -23,6 +23,7 @@ from jaxplain.models.checkpoints.choosing_head import (
     with_stored_labels,
 )
 from jaxplain.models.checkpoints.config_file import FRESH_WEIGHT_KEY, read_config
+from jaxplain.models.checkpoints.dequantising import dequantised
 from jaxplain.models.checkpoints.generation_file import generation_settings, read_decoding, stop_ids
 from jaxplain.models.checkpoints.hub import GENERATION_FILE, MODULES_FILE, WEIGHT_FILES, fetch, locate, origin
 from jaxplain.models.checkpoints.parts import Part, block_of, block_parts, body_parts, head_parts
@@ -30,7 +31,7 @@ from jaxplain.models.checkpoints.sentence_transformers import Modules, dense_par
 from jaxplain.models.checkpoints.tokenizer import tokenizer_folder
 from jaxplain.models.checkpoints.vocabulary import describe_vocabulary
 from jaxplain.models.checkpoints.weights import Stored, stored_tensors
-from jaxplain.models.config import Config, Precision
+from jaxplain.models.config import Config, Precision, WeightType
 from jaxplain.models.families.family import Family, Json
 from jaxplain.models.families.table import BASE_MODELS, FAMILIES
 from jaxplain.models.heads import LMHead, TaskHead
@@ -41,6 +42,17 @@ from jaxplain.models.transformer import Transformer
 
 # Older checkpoints store GPT-2's causal mask, and rotary frequencies.
 _BUFFERS = (".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq")
+# These are small, and their rounding would count for much.
+_NEVER_QUANTISED = (
+    "router",
+    "shared_gate",
+    "positions",
+    "token_types",
+    "offset_bias",
+    "offsets",
+    "pool",
+    "output",
+)
 
 
 def load_model(
@@ -54,7 +66,7 @@ def load_model(
     key: PRNGKeyArray | None = None,
     revision: str | None = None,
     save_memory: bool = False,
-    weight_dtype: Literal["bfloat16"] | None = None,
+    weight_dtype: WeightType | None = None,
     shard: bool | None = None,
 ) -> Transformer:
     """Load a checkpoint by its Hub name or from a folder.
@@ -64,8 +76,8 @@ def load_model(
     checkpoint's; for question answering pass `task="question_answering"` and `key`. With `save_memory`,
     backward passes compute each block again instead of keeping its values.
 
-    `weight_dtype="bfloat16"` keeps matrices in half the memory. `shard` spreads them over the local devices,
-    which by default happens only where they would crowd one.
+    `weight_dtype="bfloat16"` keeps matrices in two bytes a weight, and "int8" in one. `shard` spreads them over
+    the local devices, which by default happens only where they would crowd one.
     """
     check_choice("dtype", dtype, get_args(Precision))
     if dtype == "float64" and not jax.config.read("jax_enable_x64"):
@@ -74,7 +86,7 @@ def load_model(
         )
     if dtype == "float64" and platform().name == "tpu":
         raise JaxplainError("A TPU has no 64-bit floats. Use float32, or a CPU or GPU.")
-    check_choice("weight_dtype", weight_dtype, (None, "bfloat16"))
+    check_choice("weight_dtype", weight_dtype, (None, *get_args(WeightType)))
     if weight_dtype and dtype == "float64":
         raise JaxplainError("dtype 'float64' keeps its weights in float64. Leave out weight_dtype.")
     if task is not None:
@@ -84,11 +96,13 @@ def load_model(
     base = adapter.base if adapter else (name_or_folder, revision)
     folder = locate(*base, WEIGHT_FILES)
     tensors = {family.with_prefix(name): tensor for name, tensor in stored_tensors(folder).items()}
+    tensors = dequantised(tensors, raw, family)
     if adapter:
         raw, tensors = adapter.applied(raw, tensors, family, task)
         config = replace(
             config, vocabulary_size=raw["vocab_size"], base_model=config.base_model or origin(base[0])
         )
+    tensors = family.as_listed(config, tensors)
     vocabulary = describe_vocabulary(
         tokenizer_folder(name_or_folder, revision), config, raw, special_ids or {}
     )
@@ -100,6 +114,8 @@ def load_model(
         config = noting_fresh_head(config, tensors)
     else:
         modules = Modules(name_or_folder, revision)
+        if scored := modules.scored_tokens():
+            raw, tensors = _as_reranker(config, raw, tensors, *scored)
         kind = stored_task(config, raw, tensors, task, modules.pools)
         if kind.head is SimilarityHead:
             fetch(name_or_folder, revision, MODULES_FILE, surely=True)  # or else it pools by a mean
@@ -123,6 +139,30 @@ def load_model(
     groups += [block_parts(config, layer) for layer in range(config.layers)]
     _check_tensors(config, tensors, [part for group in groups for part in group.values()])
     return _built(config, groups, tensors, weight_dtype or config.float_type, shard)
+
+
+def _as_reranker(
+    config: Config, raw: Json, tensors: Mapping[str, Stored], true: int, false: int | None
+) -> tuple[dict[str, Any], dict[str, Stored]]:
+    """A language model whose score is one token's logit, less another's, is a classifier with those rows."""
+    family = FAMILIES[config.family]
+    table = tensors.get(family.decoder_weight) or tensors[family.words_weight]
+    if (
+        config.logit_cap
+        or config.logit_scale != 1
+        or not all(own in range(table.shape[0]) for own in (true, false or 0))
+    ):
+        raise JaxplainError(
+            "This reranker scales or caps its logits, or names a token that it lacks. Choose another."
+        )
+    rows = table.read()[[true, false or 0]].astype(np.float64)
+    score = {f"{family.classifier['output']}.weight": Stored.of(rows[:1] - (false is not None) * rows[1:])}
+    head = {
+        "architectures": [f"{family.architecture}ForSequenceClassification"],
+        "id2label": None,
+        "pad_token_id": None,
+    }
+    return {**raw, **head}, {**tensors, **score}
 
 
 def _tie(tensors: dict[str, Stored], family: Family, raw: Json, predicts_words: bool) -> bool:
@@ -150,9 +190,13 @@ def _built(
     )
     rounded = 2 if config.dtype == "bfloat16" and np.dtype(matrix_type) == np.float32 else 0  # a copy's bytes
     mesh = weights_mesh(weights * (np.dtype(matrix_type).itemsize + rounded), shard)
+
+    def type_of(name: str) -> Any:
+        return config.float_type if matrix_type == "int8" and name in _NEVER_QUANTISED else matrix_type
+
     body, head, *blocks = (
         {
-            name: part.build(tensors, config, matrix_type, partial(placed, mesh, name))
+            name: part.build(tensors, config, type_of(name), partial(placed, mesh, name))
             for name, part in group.items()
         }
         for group in groups
@@ -208,7 +252,10 @@ def find_lm_head(model: Transformer) -> LMHead:
     head.check_fits(config)
     if config.base_model is None and head.decoder is not None:
         # Fine-tuning barely moves the embeddings, while those of unrelated models do not correlate.
-        sample = (np.asarray(table.embedding[::50]) for table in (head.decoder, model.words))
+        sample = (
+            np.asarray(table(np.arange(0, config.vocabulary_size, 50)))
+            for table in (head.decoder, model.words)
+        )
         if np.corrcoef([(rows - rows.mean(0)).ravel() for rows in sample])[0, 1] < 0.5:
             raise JaxplainError(
                 f"{config.name} was not fine-tuned from {base}, so its base is unknown. {remedy}"

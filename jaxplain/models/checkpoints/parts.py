@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
 from jaxplain.basics.arrays import aligned_empty, transposed_bands
@@ -13,7 +14,8 @@ from jaxplain.models.checkpoints.weights import Stored
 from jaxplain.models.config import Config
 from jaxplain.models.families.table import FAMILIES
 from jaxplain.models.heads import LMHead
-from jaxplain.models.layers import Linear, Norm, Table, value
+from jaxplain.models.layers import Linear, Norm, Stack, Table, Weights, value
+from jaxplain.models.quantised import quantised
 from jaxplain.models.targets.task import all_tasks
 
 Kind = Literal["table", "norm", "linear", "bias"]
@@ -48,26 +50,32 @@ class Part:
             pieces = [tensors[f"{name}.{suffix}"].read() for name in self.outputs]
             if self.transposed:
                 pieces = [band for piece in pieces for band in transposed_bands(piece)]
-            dtype = matrix_type if pieces[0].ndim > 1 else config.float_type
+            dtype = matrix_type if pieces[0].ndim > 1 and matrix_type != "int8" else config.float_type
             whole = aligned_empty((*pieces[0].shape[:-1], sum(self.outputs.values())), dtype)
             np.concatenate(pieces, -1, out=whole, casting="unsafe")
-            return place(whole + self.offset if self.offset else whole)
+            return whole + self.offset if self.offset else whole
 
-        bias = joined("bias") if self.kind != "table" and self.has_bias else None
+        def matrix(axis: int) -> Any:
+            """With its steps, if it has any."""
+            arrays = quantised(joined("weight"), axis) if matrix_type == "int8" else (joined("weight"), None)
+            return jax.tree.map(place, arrays)
+
+        bias = place(joined("bias")) if self.kind != "table" and self.has_bias else None
         match self.kind:
             case "table":
-                return Table(joined("weight"))
+                return Table(*matrix(axis=1))
             case "norm":
-                return Norm(joined("weight"), bias, config.epsilon, centres=not config.layout.rms_norm)
+                return Norm(place(joined("weight")), bias, config.epsilon, centres=not config.layout.rms_norm)
             case "linear":
-                return Linear(joined("weight"), bias)
+                kernel, steps = matrix(axis=0)
+                return Linear(kernel, bias, steps)
             case "bias":
                 return bias
 
     def tensors(self, built: Any) -> dict[str, np.ndarray]:
         """The inverse of `build`."""
         if self.kind in ("table", "bias"):
-            arrays = {"weight": value(built.embedding)} if self.kind == "table" else {"bias": value(built)}
+            arrays = {"weight": built.array} if self.kind == "table" else {"bias": value(built)}
         else:
             arrays = dict(zip(("weight", "bias")[: 1 + self.has_bias], built.arrays, strict=False))
         ends = np.cumsum(list(self.outputs.values()))[:-1]
@@ -81,22 +89,50 @@ class Part:
         }
 
 
+@dataclass(frozen=True)
+class ArrayPart:
+    """As `Part`, for one tensor that the model keeps in its stored shape."""
+
+    kind: Literal["stack", "array"]
+    name: str
+    shape: tuple[int, ...]
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {self.name: self.shape}
+
+    def build(self, tensors: Mapping[str, Stored], config: Config, matrix_type: Any, place: Any) -> Any:
+        is_quantised = self.kind == "stack" and matrix_type == "int8"
+        whole = aligned_empty(
+            self.shape, config.float_type if self.kind == "array" or is_quantised else matrix_type
+        )
+        whole[...] = tensors[self.name].read()
+        if is_quantised:
+            return Stack(*map(place, quantised(whole, axis=2)))
+        return (Stack if self.kind == "stack" else Weights)(place(whole))
+
+    def tensors(self, built: Any) -> dict[str, np.ndarray]:
+        return {self.name: np.asarray(built.array)}
+
+
 def _parts(
     config: Config, names: Mapping[str, Any], sizes: Mapping[str, Any], prefix: str = "", in_out: bool = False
-) -> dict[str, Part]:
+) -> dict[str, Any]:
     """`sizes` holds a kind, the rows, and the widths of the joined outputs. Any other part is a norm of the width."""
-    family, parts = FAMILIES[config.family], {}
+    family, parts = FAMILIES[config.family], dict[str, Any]()
     for part, local in names.items():
         kind, rows, *widths = sizes.get(part, ("norm", None, config.width))
+        if kind in ("stack", "array"):
+            parts[part] = ArrayPart(kind, prefix + local, (rows, *widths))
+            continue
         outputs = {local: sum(widths)} if isinstance(local, str) else dict(zip(local, widths, strict=True))
-        lacks_bias = part in config.unbiased or local in family.without_bias
+        lacks_bias = part in config.unbiased or bool({part, local} & family.without_bias)
         parts[part] = Part(
             kind,
             {prefix + name: width for name, width in outputs.items()},
             rows,
             transposed=kind == "linear" and not in_out,
             has_bias=not (lacks_bias or (kind == "norm" and config.layout.rms_norm)),
-            offset=int(kind == "norm" and family.stores_scales_less_one),
+            offset=int(kind == "norm" and family.stores_scales_less_one and part not in family.whole_scales),
         )
     return {name: part for name, part in parts.items() if name not in config.absent}
 
@@ -111,12 +147,15 @@ def body_parts(config: Config) -> dict[str, Part]:
         "projection": ("linear", narrow, config.width),
         "offset_bias": ("table", config.offset_rows, config.heads),
         "offsets": ("table", config.offset_rows, config.width),
+        "token_inputs": ("table", config.vocabulary_size, config.input_width - narrow),
+        "token_input_projection": ("linear", narrow, config.input_width - narrow),
+        "token_input_norm": ("norm", None, config.token_input_width),
     }
     return _parts(config, family.body, sizes, family.prefix)
 
 
 def block_parts(config: Config, layer: int) -> dict[str, Part]:
-    family = FAMILIES[config.family]
+    family, config = FAMILIES[config.family], config.for_block(layer)
     sizes = ChainMap(*(kind.sizes(config) for kind in family.branches(config, layer)))
     lacking = () if layer else family.first_block_lacks
     names = {part: name for part, name in family.block.items() if part in sizes and part not in lacking}
@@ -124,6 +163,7 @@ def block_parts(config: Config, layer: int) -> dict[str, Part]:
 
 
 def block_of(config: Config, layer: int, built: Mapping[str, Any]) -> Block:
+    config = config.for_block(layer)
     return Block([kind(config, layer, built) for kind in FAMILIES[config.family].branches(config, layer)])
 
 

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import jax
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
@@ -110,7 +111,7 @@ def _tokenizer_files(tokenizer: Any) -> dict[str, Any]:
 
 def _checkpoint_config(params: Transformer) -> dict[str, Any]:
     config, family = params.config, FAMILIES[params.config.family]
-    outdated = ("id2label", "label2id", "num_labels", "problem_type", "torch_dtype")
+    outdated = ("id2label", "label2id", "num_labels", "problem_type", "torch_dtype", "quantization_config")
     outdated_own = (BASE_MODEL_KEY, FRESH_WEIGHT_KEY, GENERATION_FILE)
     read = _without_paths(json.loads(config.checkpoint_config))
     raw = {key: value for key, value in read.items() if key not in outdated + outdated_own}
@@ -118,7 +119,7 @@ def _checkpoint_config(params: Transformer) -> dict[str, Any]:
     raw |= {
         "model_type": config.family,
         "architectures": [task.class_name(family)],
-        "dtype": str(params.words.embedding.dtype),
+        "dtype": str(jax.eval_shape(lambda: params.words.array).dtype),
     }
     if task.fixed_labels is None:
         raw["id2label"] = dict(enumerate(config.labels))

@@ -98,6 +98,15 @@ class Modules:
     def _unreproducible(self, option: str, value: Any) -> JaxplainError:
         return JaxplainError(f"{self._name} {unreproducible(option, value)}")
 
+    def scored_tokens(self) -> tuple[int, int | None] | None:
+        """Of a language model that reranks: the token that means yes, and any that means no."""
+        if not (folders := self._folders("LogitScore")):
+            return None
+        if [kind for kind, _ in self._steps] != ["Transformer", "LogitScore"]:
+            raise self._unreproducible("modules", [kind for kind, _ in self._steps])
+        settings = self._settings(f"{folders[0]}/config.json", needed=True)
+        return settings.get("true_token_id", -1), settings.get("false_token_id")
+
     def embedder(self) -> Embedder:
         if not self._steps:
             return Embedder()

@@ -17,12 +17,14 @@ from jaxplain.models.checkpoints.json_file import corrupt
 from jaxplain.models.checkpoints.torch_file import read_torch_file
 
 _FLOATS = {"BF16": jnp.bfloat16, "F16": np.float16, "F32": np.float32, "F64": np.float64}
+_EIGHT_BIT_FLOATS = {"F8_E4M3": jnp.float8_e4m3fn, "F8_E5M2": jnp.float8_e5m2, "F8_E8M0": jnp.float8_e8m0fnu}
 
 
 class Stored(NamedTuple):
     shape: tuple[int, ...]
     holds_floats: bool
     read: Callable[[], np.ndarray]
+    is_eight_bit_float: bool = False  # which means nothing without its scales
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Stored":
@@ -59,14 +61,15 @@ def _listed(path: Path) -> dict[str, Stored]:
             shape, dtype = tuple(unread.get_shape()), unread.get_dtype()
             bits = 8 if dtype == "BOOL" else int(re.findall(r"\d+", dtype)[0])
             start -= math.prod(shape) * bits // 8
-            tensors[name] = Stored(shape, dtype in _FLOATS, partial(_read, path, name, shape, dtype, start))
+            read = partial(_read, path, name, shape, dtype, start)
+            tensors[name] = Stored(shape, dtype in _FLOATS, read, dtype in _EIGHT_BIT_FLOATS)
     return dict(sorted(tensors.items()))
 
 
 def _read(path: Path, name: str, shape: tuple[int, ...], dtype: str, start: int) -> np.ndarray:
     """The library would copy a tensor. Each is mapped apart, or all that was read would stay in memory."""
-    if dtype in _FLOATS and 0 not in shape:
-        return np.asarray(np.memmap(path, _FLOATS[dtype], "r", start, shape))
+    if (kind := (_FLOATS | _EIGHT_BIT_FLOATS).get(dtype)) and 0 not in shape:
+        return np.asarray(np.memmap(path, kind, "r", start, shape))
     with safe_open(path, "numpy") as file:
         return file.get_tensor(name)
 

@@ -60,7 +60,7 @@ GPT2: Family = Family(
 )
 
 
-def _llama_settings(config: Json, biased: Collection[str]) -> dict[str, Any]:
+def llama_settings(config: Json, biased: Collection[str]) -> dict[str, Any]:
     heads = config["num_attention_heads"]
     return sizes(config) | {
         "key_heads": config.get("num_key_value_heads", heads),
@@ -74,17 +74,17 @@ def _llama_settings(config: Json, biased: Collection[str]) -> dict[str, Any]:
     }
 
 
-def _attention_biases(config: Json) -> tuple[str, ...]:
+def attention_biases(config: Json) -> tuple[str, ...]:
     return ("qkv", "out") if config.get("attention_bias") else ()
 
 
-def _windows(config: Json, is_local: Sequence[bool]) -> tuple[int | None, ...]:
+def windows_where(config: Json, is_local: Sequence[bool]) -> tuple[int | None, ...]:
     """`sliding_window` counts the query itself."""
     return tuple(config["sliding_window"] - 1 if local else None for local in is_local)
 
 
-def _windows_everywhere(config: Json) -> tuple[int | None, ...]:
-    return _windows(config, ["sliding_window" in config] * config["num_hidden_layers"])
+def windows_everywhere(config: Json) -> tuple[int | None, ...]:
+    return windows_where(config, ["sliding_window" in config] * config["num_hidden_layers"])
 
 
 def _optional_windows(config: Json, usual: Sequence[bool]) -> tuple[int | None, ...]:
@@ -92,29 +92,29 @@ def _optional_windows(config: Json, usual: Sequence[bool]) -> tuple[int | None, 
     slides = bool(config.get("use_sliding_window")) and "sliding_window" in config
     if any(is_local := local_layers(config, [slides and own for own in usual])) and not slides:
         raise unreproducible("layer_types", config["layer_types"])
-    return _windows(config, is_local)
+    return windows_where(config, is_local)
 
 
 def _rotating_alike(config: Json, biased: Collection[str]) -> dict[str, Any]:
-    settings = _llama_settings(config, biased)
+    settings = llama_settings(config, biased)
     own = rotation(config, rope_parameters(config), settings["head_size"])
     return settings | {"rotations": (own,) * settings["layers"]}
 
 
 def _rotating_by_window(config: Json, period: int, full_theta: float, local_theta: float) -> dict[str, Any]:
     """The last block of each `period` sees the whole text, and only its rotation may be scaled."""
-    settings = _llama_settings(config, _attention_biases(config))
+    settings = llama_settings(config, attention_biases(config))
     is_local = local_layers(config, [(layer + 1) % period > 0 for layer in range(settings["layers"])])
     size, scaling = settings["head_size"], config.get("rope_scaling", {})
     full = layer_rotation(config, "full_attention", config.get("rope_theta", full_theta), scaling, size)
     local = layer_rotation(config, "sliding_attention", local_theta, {}, size)
     rotations = tuple(local if own else full for own in is_local)
-    return settings | {"windows": _windows(config, is_local), "rotations": rotations}
+    return settings | {"windows": windows_where(config, is_local), "rotations": rotations}
 
 
 def _llama_itself(config: Json) -> dict[str, Any]:
     feed_forward_biases = ("up", "down") if config.get("mlp_bias") else ()
-    return _rotating_alike(config, _attention_biases(config) + feed_forward_biases)
+    return _rotating_alike(config, attention_biases(config) + feed_forward_biases)
 
 
 def _qwen_settings(config: Json, biased: Collection[str]) -> dict[str, Any]:
@@ -124,7 +124,11 @@ def _qwen_settings(config: Json, biased: Collection[str]) -> dict[str, Any]:
 
 def _gemma3_settings(config: Json) -> dict[str, Any]:
     period, local_theta = config.get("sliding_window_pattern", 6), config.get("rope_local_base_freq", 10_000)
-    return _rotating_by_window(config, period, 1_000_000, local_theta) | {
+    settings = _rotating_by_window(config, period, 1_000_000, local_theta)
+    if config.get("use_bidirectional_attention"):  # EmbeddingGemma, whose window lies half on each side
+        windows = tuple(None if own is None else config["sliding_window"] // 2 for own in settings["windows"])
+        settings |= {"layout": replace(GEMMA3.layout, causal=False), "windows": windows}
+    return settings | {
         "score_divisor": config.get("query_pre_attn_scalar", 256),
         "word_scale": config["hidden_size"] ** 0.5,
         "logit_cap": config.get("final_logit_softcapping"),
@@ -137,8 +141,8 @@ def _phi3_settings(config: Json) -> dict[str, Any]:
     code = [own for role, own in config.get("auto_map", {}).items() if role != "AutoTokenizer"]
     if not all("_phi3.Phi3" in own for own in code):
         raise unreproducible("auto_map", config["auto_map"])
-    settings = _llama_settings(config, ())
-    settings |= {"windows": _windows_everywhere(config), "hidden_dropout": config.get("resid_pdrop", 0.0)}
+    settings = llama_settings(config, ())
+    settings |= {"windows": windows_everywhere(config), "hidden_dropout": config.get("resid_pdrop", 0.0)}
     own, longest = phi3_rotation(config, settings["head_size"])
     if longest < settings["position_rows"]:
         settings |= {"position_rows": longest, "limit_reason": ", past which jaxplain cannot follow LongRoPE"}
@@ -204,7 +208,7 @@ LLAMA = Family(
 MISTRAL = replace(
     LLAMA,
     architecture="Mistral",
-    settings=lambda config: _rotating_alike(config, ()) | {"windows": _windows_everywhere(config)},
+    settings=lambda config: _rotating_alike(config, ()) | {"windows": windows_everywhere(config)},
     defaults={"sliding_window": 4096, "num_key_value_heads": 8},
     only={**LLAMA.only, "layer_types": None},  # with them, transformers loads another family
     question_answering_prefix=None,
@@ -221,18 +225,19 @@ QWEN2 = replace(
 QWEN3 = replace(
     QWEN2,
     architecture="Qwen3",
-    settings=lambda config: _qwen_settings(config, _attention_biases(config)),
+    settings=lambda config: _qwen_settings(config, attention_biases(config)),
     defaults={**QWEN2.defaults, "head_dim": 128},
     block={**LLAMA.block, "query_norm": "self_attn.q_norm", "key_norm": "self_attn.k_norm"},
 )
 
-GEMMA3 = replace(
+GEMMA3: Family = replace(
     QWEN3,
     layout=replace(LLAMA.layout, branch_norms=True),
     architecture="Gemma3Text",
     settings=_gemma3_settings,
-    defaults={"sliding_window": 4096, "num_key_value_heads": 4, "head_dim": 256},
-    only={**LLAMA.only, "attn_logit_softcapping": None, "use_bidirectional_attention": False},
+    defaults={"sliding_window": 4096, "num_key_value_heads": 4, "head_dim": 256}
+    | {"vocab_size": 262_208, "num_attention_heads": 8, "max_position_embeddings": 131_072},  # beside images
+    only={**LLAMA.only, "attn_logit_softcapping": None},
     special_tokens=_ending_with("<eos>", cls=("bos", "<bos>")),
     block={
         **QWEN3.block,

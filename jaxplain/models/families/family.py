@@ -1,5 +1,6 @@
 """What a family must say about itself."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +9,11 @@ from jaxplain.basics.errors import JaxplainError
 from jaxplain.models.block import Branch
 from jaxplain.models.branches.attention import Attention
 from jaxplain.models.branches.feed_forward import FeedForward
+from jaxplain.models.checkpoints.weights import Stored
 from jaxplain.models.config import Config, Layout
 
 Json = Mapping[str, Any]
+_BESIDE_IMAGES = re.compile(r"^(model\.)?language_model\.(model\.)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +41,17 @@ class Family:
     language_model_activation: Callable[[Config], str] = lambda config: config.activation
     ties_by_default: bool = True  # the language-model head to the word embeddings
     stores_scales_less_one: bool = False  # of its norms
+    whole_scales: tuple[str, ...] = ()  # the norms that are excepted from that
+    # From the tensors as a checkpoint may store them, to those that this table names.
+    as_listed: Callable[[Config, Mapping[str, Stored]], dict[str, Stored]] = lambda config, tensors: dict(
+        tensors
+    )
     first_block_lacks: tuple[str, ...] = ()
     conv1d: bool = False  # its blocks' projections are PyTorch Conv1D, which stores [in, out]
     head_activation_is_module: bool = True  # DeepLIFT's original set-up sees no other
     embeds_token_types_as_words: bool = False
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names in config.json, which win
-    without_bias: frozenset[str] = field(default_factory=frozenset)
+    without_bias: frozenset[str] = field(default_factory=frozenset)  # by their stored names or ours
 
     @property
     def words_weight(self) -> str:
@@ -55,7 +63,7 @@ class Family:
 
     def with_prefix(self, name: str) -> str:
         """A tensor's name as a classifier's checkpoint would spell it. A bare body's has no prefix."""
-        name = name.removeprefix(self.question_answering_prefix or "")
+        name = _BESIDE_IMAGES.sub("", name).removeprefix(self.question_answering_prefix or "")
         in_body = [*self.body.values(), self.blocks]
         in_body += [
             own.removeprefix(self.prefix) for own in self.classifier.values() if own.startswith(self.prefix)
@@ -91,7 +99,6 @@ def spelled(**spellings: str) -> dict[str, tuple[str, str]]:
 PLAIN = {
     "add_cross_attention": False,
     "pruned_heads": {},
-    "quantization_config": None,
     "auto_map": None,
     "per_layer_config": None,
     "configuration_files": None,

@@ -63,12 +63,36 @@ def rotation(config: Json, parameters: Json, head_size: int) -> Rotation:
     return Rotation(tuple((frequencies * (kept + (1 - kept) / given["factor"])).tolist()), gain)
 
 
-def phi3_rotation(config: Json, head_size: int) -> tuple[Rotation, int]:
-    """With the longest text that gets it. LongRoPE (Ding et al. 2024) turns every token of a longer one otherwise."""
-    given, longest = rope_parameters(config), config["max_position_embeddings"]
+def _turning(config: Json, given: Json, head_size: int) -> int:
+    """How many of a head's features turn."""
     share: Any = given.get("partial_rotary_factor", config.get("partial_rotary_factor", 1))
     if not 0 < share <= 1 or (turning := int(head_size * share)) % 2:
         raise unreproducible("partial_rotary_factor", share)
+    return turning
+
+
+def partial_rotation(config: Json, head_size: int) -> Rotation:
+    given = rope_parameters(config)
+    return rotation(config, {**given, "partial_rotary_factor": 1}, _turning(config, given, head_size))
+
+
+def proportional_rotation(config: Json, given: Json, head_size: int) -> Rotation:
+    """Where the type is that, a head's slowest features stand still, and the others turn as in a whole head."""
+    if given.get("rope_type") != "proportional":
+        return rotation(config, given, head_size)
+    whole = rotation(
+        config,
+        {"rope_theta": given["rope_theta"], "rope_type": "linear", "factor": given.get("factor", 1)},
+        head_size,
+    )
+    turning = int(given.get("partial_rotary_factor", 1) * head_size // 2)
+    return Rotation(tuple(own * (place < turning) for place, own in enumerate(whole.frequencies)))
+
+
+def phi3_rotation(config: Json, head_size: int) -> tuple[Rotation, int]:
+    """With the longest text that gets it. LongRoPE (Ding et al. 2024) turns every token of a longer one otherwise."""
+    given, longest = rope_parameters(config), config["max_position_embeddings"]
+    turning = _turning(config, given, head_size)
     plain = rotation(config, {**given, "rope_type": "default", "partial_rotary_factor": 1}, turning)
     if (kind := given.get("rope_type", given.get("type", "default"))) == "default":
         return plain, longest

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jaxplain.models.families import decoders, encoders
+from jaxplain.models.families import decoders, encoders, gemma4, mixtures, qwen3_5
 
 FAMILIES = {
     "bert": encoders.BERT,
@@ -24,6 +24,12 @@ FAMILIES = {
     "smollm3": decoders.SMOLLM3,
     "olmo3": decoders.OLMO3,
     "granite": decoders.GRANITE,
+    "mixtral": mixtures.MIXTRAL,
+    "granitemoe": mixtures.GRANITE_MOE,
+    "qwen3_moe": mixtures.QWEN3_MOE,
+    "qwen3_5_text": qwen3_5.QWEN3_5,
+    "qwen3_5_moe_text": qwen3_5.QWEN3_5_MOE,
+    "gemma4_text": gemma4.GEMMA4,
 }
 
 # The usual pre-trained checkpoint, by family, vocabulary size, width and depth.

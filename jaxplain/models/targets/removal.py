@@ -29,7 +29,9 @@ def without(model: Transformer, row: Row, removed: Bool[Array, "*K T"], removal:
 def overwritten(model: Transformer, row: Row, where: Bool[Array, "*K T"], token_id: int) -> Row:
     xp = namespace(where, *row)
     if row.inputs_embeds is not None:
-        row = row._replace(inputs_embeds=xp.where(where[..., None], model.words(token_id), row.inputs_embeds))
+        row = row._replace(
+            inputs_embeds=xp.where(where[..., None], model.looked_up(token_id), row.inputs_embeds)
+        )
     return row if row.input_ids is None else row._replace(input_ids=xp.where(where, token_id, row.input_ids))
 
 

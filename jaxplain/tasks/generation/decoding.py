@@ -4,6 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -25,6 +27,9 @@ def _prefilled(
     engine: Engine, prompts: Sequence[Int[np.ndarray, " n"]], capacity: int
 ) -> tuple[Cache, Float[np.ndarray, "B D"]]:
     """Each prompt's cache and last state. As one tree they need no padding, and their template runs once."""
+    if len(prompts) > 1 and engine.model.config.recurrence:  # whose state is known only at the end of a walk
+        alone = [_prefilled(engine, [own], capacity) for own in prompts]
+        return jax.tree.map(lambda *each: jnp.concatenate(each), *alone)
     nodes, paths = tree_of([{"input_ids": own} for own in prompts], [np.arange(len(own)) for own in prompts])
     if len(prompts) == 1:  # the walk ends on its path, and gathering would compile for each number of chunks
         (last,) = deque(walk(engine, nodes, capacity), maxlen=1)

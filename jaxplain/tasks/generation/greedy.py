@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxplain.basics.platforms import platform
 from jaxplain.models.arithmetic import left_product
 from jaxplain.models.attention.cache import Cache
-from jaxplain.models.layers import Linear
+from jaxplain.models.layers import Linear, value
 from jaxplain.models.rules import Rules
 from jaxplain.models.targets.target import Outputs, term_log_probabilities
 from jaxplain.models.transformer import Transformer
@@ -28,7 +28,7 @@ class _FewRowRules(Rules):
 
     def linear(self, layer: Linear, x: Float[Array, "n in"]) -> Float[Array, "n out"]:
         kernel, bias = layer.arrays
-        if self.config.dtype == "bfloat16" or kernel.dtype == jnp.bfloat16 or not platform().is_cpu:
+        if self.config.dtype == "bfloat16" or value(layer.kernel).dtype.itemsize < 4 or not platform().is_cpu:
             return super().linear(layer, x)
         return left_product(x, kernel.T, kernel) + bias
 
@@ -62,9 +62,9 @@ def decode(
         return jnp.where(goes_on, ids, NOTHING), term_log_probabilities(logits, Outputs(ids))
 
     def step(state: Any) -> Any:
-        written, values, caches, (ids, value), depths = state
+        written, values, caches, (ids, found), depths = state
         going, places = ids != NOTHING, (jnp.arange(len(ids)), depths)
-        written, values = written.at[places].set(ids, mode="drop"), values.at[places].set(value, mode="drop")
+        written, values = written.at[places].set(ids, mode="drop"), values.at[places].set(found, mode="drop")
         nodes = Nodes(*(jnp.where(going, own, 0)[:, None] for own in (ids, depths, depths)))
         caches, states, _ = jax.vmap(partial(advance, model), (0, 0, None))(caches, nodes, nodes.depths.max())
         return written, values, caches, chosen(states[:, 0], written, depths + 1, going), depths + 1

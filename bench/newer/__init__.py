@@ -1,0 +1,1 @@
+"""Experts, recurrent blocks and quantised weights."""
