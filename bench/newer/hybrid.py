@@ -16,7 +16,7 @@ NAMES, FACTS, STEPS, BATCH, QUESTIONS = 32, 8, 1600, 32, 200
 _FIRST_WORD, _CLS = 5, 2  # their ids
 METHODS = ("mask_gradient", "leave_one_out", "attn_lrp", "cp_lrp", "gradient_x_input", "random")
 # Without attention, a fact can reach its question only through the state.
-LAYOUTS = {"hybrid": ["linear_attention", "full_attention"], "recurrent": ["linear_attention"] * 2}
+LAYOUTS = {"hybrid": ["linear_attention"] * 2 + ["full_attention"], "recurrent": ["linear_attention"] * 2}
 
 
 def _facts(generator):
@@ -78,8 +78,10 @@ def _found(explainer):
 def hybrid(given):
     found = {}
     for name, layout in LAYOUTS.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = write_random_hybrid(Path(scratch), 64, layout, vocabulary_size=_FIRST_WORD + 2 * NAMES)
-            params = _trained(jx.load_model(folder, task="generation"))
-            found[name] = _found(jx.Explainer(params, jx.load_tokenizer(folder)))
+        if not (trained := given.cache / name).exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = write_random_hybrid(Path(scratch), 64, layout, vocabulary_size=_FIRST_WORD + 2 * NAMES)
+                params = _trained(jx.load_model(folder, task="generation"))
+                jx.save_model(params, trained, jx.load_tokenizer(folder))
+        found[name] = _found(jx.Explainer(trained))
     return found

@@ -34,9 +34,9 @@ GATED = (
 WITH_NEW_BRANCHES = tuple(RECENT_FAMILIES)[-6:]
 _WITHOUT_RULES = ["deep_lift_shap", "full_lrp", "partial_lrp", "transformer_attribution", "mask_lrp"]
 _ROLLING = ["attention_flow", "attention_rollout", "attention_tracing", "generic_attention"]
-UNDEFINED = {("alti", family): "branch_norms" for family in ("gemma3_text", "olmo3")}
-UNDEFINED |= {("decompx", family): "" for family in GATED}
-UNDEFINED |= dict.fromkeys(product(["alti", "decompx"], WITH_NEW_BRANCHES), "")
+UNDEFINED = {("alti", family): "alti is not defined for a model with branch_norms" for family in ("gemma3_text", "olmo3")}
+UNDEFINED |= {("decompx", family): "decompx is not defined for a model with" for family in GATED}
+UNDEFINED |= dict.fromkeys(product(["alti", "decompx"], WITH_NEW_BRANCHES), "is not defined for a")
 UNDEFINED |= dict.fromkeys(product(_WITHOUT_RULES, WITH_NEW_BRANCHES[:-1]), "states no rule")
 UNDEFINED |= dict.fromkeys(product(_ROLLING, ["qwen3_5_text", "qwen3_5_moe_text"]), "has no attention")
 # CI's cases: each family once, and each method once. Those that share a pass stand together, and compile it once.

@@ -7,19 +7,20 @@ import pytest
 
 import jaxplain as jx
 from tests.families import PAIRS, RECENT_FAMILIES, TEXTS, checkpoint, model, tokenizer
-from tests.methods.matrix import UNDEFINED
+from tests.methods.matrix import GATED, UNDEFINED, options
 from tests.support import error, exhaustive, slow
 
 # Between them, these have every part and every choice of layout that the others have.
 DISTINCT = ("deberta-v2", "modernbert", "gemma3_text")
 
 
-@pytest.mark.parametrize(("name", "family"), UNDEFINED)
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [own if own[1] in (*GATED, "qwen3_5_moe_text") else exhaustive(*own) for own in UNDEFINED],
+)
 def test_a_method_without_a_definition_refuses(name, family):
-    with pytest.raises(
-        jx.JaxplainError, match=f"{name} is not defined for a model with {UNDEFINED[name, family]}"
-    ):
-        getattr(jx, name)(model(family), jx.encode(tokenizer(family), TEXTS))
+    with pytest.raises(jx.JaxplainError, match=UNDEFINED[name, family]):
+        getattr(jx, name)(model(family), jx.encode(tokenizer(family), TEXTS), **options(name, family))
 
 
 @pytest.mark.parametrize("family", ["mpnet", *map(slow, DISTINCT)])

@@ -138,7 +138,7 @@ def test_other_adapters_are_refused_by_name(adapter, given, named):
         ("llama", {"rope_parameters": 3}, "wrong form"),
         ("llama", {"num_key_value_heads": 3}, "key heads"),
         ("qwen2", {"layer_types": ["chunked_attention"] * 2}, "layer_types"),
-        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
         ("gemma3_text", {"attn_logit_softcapping": 50}, "attn_logit_softcapping"),
         ("deberta-v2", {"conv_kernel_size": 3}, "conv_kernel_size"),
         ("deberta-v2", {"share_att_key": False}, "share_att_key"),

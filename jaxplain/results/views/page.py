@@ -91,8 +91,11 @@ class _Overview:
 
 def _explanations_context(records: Iterable[Explanation]) -> dict[str, Any]:
     overview, remaining = _Overview(), iter(records)
-    first = list(islice(remaining, TEXTS_PER_PAGE))
-    kind = next((own for own in map(kinds.kind_of, first) if own is not kinds.OTHER), kinds.OTHER)
+    first, kind = [], kinds.OTHER
+    for record in islice(remaining, TEXTS_PER_PAGE):
+        first.append(record)
+        if (kind := kinds.kind_of(record)) is not kinds.OTHER:
+            break
     return {
         "view": "explanations.html",
         "title": kind.title,
