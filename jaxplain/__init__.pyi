@@ -95,6 +95,7 @@ from .results.explanation import Output as Output
 from .results.explanations import Explanations as Explanations
 from .results.explanations import load_results as load_results
 from .results.report import Report as Report
+from .results.views.plots import plot_alignment as plot_alignment
 from .results.views.plots import plot_correlations as plot_correlations
 from .results.views.plots import plot_curves as plot_curves
 from .results.views.plots import plot_difference as plot_difference

@@ -38,6 +38,13 @@ RECENT_FAMILIES = {
     "gemma4_text": "llama",
 }
 FAMILIES = (*FIRST_FAMILIES, *RECENT_FAMILIES)
+ENCODER_DECODERS = {
+    "t5": "t5",
+    "mt5": "t5",
+    "bart": "roberta",
+    "marian": "marian",
+}  # Marian has no classifier
+TOKENIZERS = RECENT_FAMILIES | ENCODER_DECODERS
 HEADS = ("classifier", "multi_label", "one_logit", "regression", "qa", "lm")
 VOCABULARY_SIZE = 330
 _WITHOUT_READER = "gemma3_text phi3 olmo3 granite granitemoe qwen3_5_text qwen3_5_moe_text gemma4_text"
@@ -57,7 +64,7 @@ def checkpoint(family="bert", head="classifier"):
     if (folder := Path(_SCRATCH.name) / f"{family}-{head}").exists():
         return folder
     stored = json.loads((FOLDER / "checkpoints.json").read_text())[f"{family}/{head}"]
-    shutil.copytree(FOLDER / RECENT_FAMILIES.get(family, family), folder)
+    shutil.copytree(FOLDER / TOKENIZERS.get(family, family), folder)
     (folder / "config.json").write_text(json.dumps(stored["config"]))
     save_file(
         {name: draw(name, shape) for name, shape in stored["shapes"].items()},

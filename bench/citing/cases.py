@@ -44,7 +44,7 @@ class Case:
     filler: str
 
 
-def _articles(data, name):
+def articles_of(data, name):
     path = Path(data) / "squad" / name
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as file:
         return json.load(file)["data"]
@@ -75,11 +75,11 @@ def _passage(title, paragraph, tokenizer):
 
 def _passages(data, tokenizer, reported):
     """Reported questions are XQuAD's. Those that choose defaults come from other passages of SQuAD."""
-    articles = _articles(data, "xquad.en.json")
+    articles = articles_of(data, "xquad.en.json")
     taken = set() if reported else {own["context"][:60] for each in articles for own in each["paragraphs"]}
     found = [
         _passage(article["title"].replace("_", " "), paragraph, tokenizer)
-        for article in (articles if reported else _articles(data, "dev-v2.0-subset.json.gz"))
+        for article in (articles if reported else articles_of(data, "dev-v2.0-subset.json.gz"))
         for paragraph in article["paragraphs"]
         if paragraph["context"][:60] not in taken
     ]

@@ -80,7 +80,9 @@ def hybrid(given):
     for name, layout in LAYOUTS.items():
         if not (trained := given.cache / name).exists():
             with tempfile.TemporaryDirectory() as scratch:
-                folder = write_random_hybrid(Path(scratch), 64, layout, vocabulary_size=_FIRST_WORD + 2 * NAMES)
+                folder = write_random_hybrid(
+                    Path(scratch), 64, layout, vocabulary_size=_FIRST_WORD + 2 * NAMES
+                )
                 params = _trained(jx.load_model(folder, task="generation"))
                 jx.save_model(params, trained, jx.load_tokenizer(folder))
         found[name] = _found(jx.Explainer(trained))

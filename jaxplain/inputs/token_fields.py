@@ -16,6 +16,7 @@ TOKEN_FIELDS = {
     "sequence_ids": TokenField(int, -1, is_model_input=True),
     "side_ids": TokenField(int, 0, is_model_input=True),
     "pooling_mask": TokenField(bool, 0, is_model_input=True),
+    "decoder_mask": TokenField(bool, 0, is_model_input=True),
     "special_tokens_mask": TokenField(bool, 1, is_model_input=False),
     "word_ids": TokenField(int, -1, is_model_input=False),
     "source_ids": TokenField(int, -1, is_model_input=False),

@@ -49,9 +49,8 @@ def cls_attention(run: Run, *, layer: int = -1, drop_query: bool = True) -> Scor
 @attention_only(source="Abnar and Zuidema 2020", reads_position=_reads_position)
 def attention_rollout(run: Run, *, start_layer: Index = 0, query: Query = "readout") -> Scores:
     """The product over blocks of head-averaged attention plus the identity; sums to 1."""
-    rolled = run.config.layers - layer_index(start_layer, run.config.layers)
     # Every row of A + I sums to 2.
-    return roll(_queries(run, query), run.blocks(), start_layer=start_layer) / 2**rolled
+    return roll(_queries(run, query), run.blocks(), start_layer=start_layer, factor=1 / 2)
 
 
 @attention_only(source="Wu and Ong 2021 (LAT)")
@@ -62,6 +61,8 @@ def attention_tracing(run: Run, *, mix_heads: bool = False) -> Scores:
     """
     *earlier, last = run.blocks()
     traces = last.readout_row()
-    for maps in reversed(earlier):
+    for maps in reversed(
+        earlier[: run.config.encoder_layers or None]
+    ):  # cross-attention leads to the encoder
         traces = maps.left(traces.mean(0) if mix_heads else traces)
     return traces.mean(0) if mix_heads else traces.sum(0)

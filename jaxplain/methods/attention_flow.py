@@ -24,6 +24,8 @@ def attention_flow(run: Run) -> Scores:
 
     The flows are solved on the host, through a callback: `jit` and `vmap` work, `grad` gives 0.
     """
+    if run.config.layout.encoder_decoder:
+        raise JaxplainError("attention_flow is not defined for an encoder-decoder. Choose attention_rollout.")
     try:
         jax.local_devices(backend="cpu")
     except RuntimeError as error:

@@ -44,14 +44,20 @@ def roll(
     f: Map = attention_itself,
     start_layer: int = 0,
     normalize_rows: bool = False,
+    factor: float = 1,
 ) -> Float[Array, " T"]:
-    """start · M̂_L ⋯ M̂_1, where M̂ is the identity plus the heads' mean of the map f."""
-    vector = start
+    """start · M̂_L ⋯ M̂_1, where M̂ is `factor` times the identity plus the heads' mean of the map f.
+
+    What a decoder sends across waits aside for its encoder's turn, and then the decoder's own result does.
+    """
+    vector, aside = start, 0 * start
     for maps in reversed(blocks[layer_index(start_layer, len(blocks)) :]):
-        if normalize_rows:
-            vector = vector / (maps.row_sums(f).mean(0) + 1)
-        vector = vector + maps.left(vector, f).mean(0)
-    return vector
+        if maps.ends_encoder:
+            vector, aside = aside, vector
+        vector = vector / (maps.row_sums(f).mean(0) + 1) if normalize_rows else factor * vector
+        attended = maps.left(vector, f).mean(0)
+        vector, aside = (vector, aside + attended) if maps.crosses else (vector + attended, aside)
+    return vector + aside
 
 
 def shares(scores: Float[Array, " T"], row: Row) -> Float[Array, " T"]:

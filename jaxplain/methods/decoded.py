@@ -67,6 +67,8 @@ def decoded_grad_cam(
     `lm_head` is the pre-trained checkpoint's. `layer` defaults to the middle one; "all" gives [L + 1, T].
     `tau` keeps only that many tokens for each position.
     """
+    if run.config.layout.encoder_decoder:
+        raise JaxplainError("decoded_grad_cam is not defined for an encoder-decoder. Choose another method.")
     if lm_head is None:
         raise JaxplainError(
             "decoded_grad_cam needs the pre-trained model's language-model head. Pass "

@@ -12,7 +12,7 @@ from jaxplain.basics.arrays import as_array, is_traced, namespace
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.inputs.token_fields import MASKS, TOKEN_FIELDS
 from jaxplain.models.config import Config
-from jaxplain.models.row import Row
+from jaxplain.models.row import Row, Widths
 
 Batch = Mapping[str, Any]
 _MASKS = ("attention_mask", *MASKS)
@@ -50,7 +50,8 @@ def read_batch(batch: Batch, config: Config) -> Row:
     shape, fields = token_shape(batch), _token_fields(batch)
     _check_followed(batch)
     _check_sides(fields, config)
-    sound = _check_values(fields, _position_ids(batch), config)[:, None]
+    widths = _widths(batch) if "decoder_mask" in fields else None
+    sound = _check_values(fields, _position_ids(batch), widths, config)[:, None]
     # They were checked on the host, but stay on the devices where the user put them.
     fields |= {
         name: batch[name].reshape(own.shape)
@@ -76,6 +77,7 @@ def read_batch(batch: Batch, config: Config) -> Row:
         segments=jnp.where(real, 0, -1).astype(jnp.int32),
         positions=jnp.where(real, count - 1, 0),
         readout=jnp.argmax(count if config.layout.reads_last else real, -1, keepdims=True).astype(jnp.int32),
+        widths=widths,
         **arrays,
     )
     if config.readout_skips is None:
@@ -97,6 +99,12 @@ def _token_fields(batch: Batch) -> dict[str, Shaped[Array, "B T"]]:
         if name not in _MASKS and not jnp.issubdtype(value.dtype, jnp.integer):
             raise JaxplainError(f"{name} has type {value.dtype}. Give integers.")
     return {name: value.reshape(-1, shape[-1]) for name, value in fields.items()}
+
+
+def _widths(batch: Batch) -> Widths:
+    """From shapes alone, since all else may be traced. At most two tokens come before a response."""
+    tokens, positions = token_shape(batch)[-1], batch.get("response_positions")
+    return Widths(tokens, tokens if positions is None else min(tokens, np.shape(positions)[-1] + 2))
 
 
 def _check_followed(batch: Batch) -> None:
@@ -122,6 +130,11 @@ def _check_sides(fields: Mapping[str, Any], config: Config) -> None:
             f"{config.name} embeds two texts apart, and the batch has no 'side_ids'. Make it with "
             "encode(load_tokenizer(NAME, task='similarity'), texts, pairs)."
         )
+    if ("decoder_mask" in fields) != (config.layout.encoder_decoder and config.predicts_next_token):
+        raise JaxplainError(
+            f"A batch has a 'decoder_mask' just for an encoder-decoder that writes. This does not fit {config.name}. "
+            f"Make it with encode(load_tokenizer(NAME, task={config.task!r}), texts)."
+        )
     if "side_ids" in fields and not config.embedder:
         raise JaxplainError(
             f"The batch holds texts to be embedded apart, which {config.name} does not do. Load its own tokenizer."
@@ -139,7 +152,7 @@ def _special_tokens(ids: Int[Array, "B T"], config: Config) -> dict[str, Bool[Ar
 
 
 def _check_values(
-    fields: dict[str, Any], position_ids: Int[Array, "B_or_1 T"] | None, config: Config
+    fields: dict[str, Any], position_ids: Int[Array, "B_or_1 T"] | None, widths: Widths | None, config: Config
 ) -> Bool[Array, " B"]:
     """Refuse a fault that can be seen, and say which texts have no traced one."""
     faulty: list[Any] = []
@@ -172,6 +185,17 @@ def _check_values(
         check_ids("side_ids", 2)
         second = (real & (fields["side_ids"] == 1)).sum(-1)
         lengths = namespace(second).maximum(lengths - second, second)
+    if widths:
+        written = (real & (fields["decoder_mask"] == 1)).sum(-1)
+        lengths = namespace(written).maximum(lengths - written, written)
+        refuse(
+            written > widths.decoder,
+            lambda _: "'response_positions' is cut. Choose tokens with at() instead.",
+        )
+    elif config.layout.encoder_decoder and "input_ids" in fields:
+        is_last = real & (real.cumsum(-1) == lengths[:, None])
+        unended = (is_last & (fields["input_ids"] != config.special_id("sep"))).any(-1)
+        refuse(unended, lambda text: f"Text {text} lacks the end token, at which it is classified. Add that.")
     if not (is_traced(real) or real.any()):
         raise JaxplainError("The batch has no tokens. Its attention_mask must be 1 on real tokens.")
     refuse(

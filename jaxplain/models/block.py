@@ -102,7 +102,7 @@ class Block(nnx.Module):
             if wanted is not None:
                 x, rules = x[wanted], replace(rules.at_readouts(), lent=rules.lent.at(wanted))
             added = scaled(normed(branch.branch_norm, added, rules), config.branch_scale, rules)
-            x = rules.add(taps.dropout(added, config.hidden_dropout), x, branch is self.branches[-1])
+            x = rules.add(taps.dropout(added, config.hidden_dropout), x, branch.reach is None)
             x = x if pre_norm else normed(branch.norm, x, rules)
             x = x if branch.gain is None else rules.mix(jnp.multiply, x, branch.gain.array)
         return x

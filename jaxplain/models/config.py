@@ -30,6 +30,7 @@ class Layout:
     rms_norm: bool = False  # norms do not centre, and have no bias
     branch_norms: bool = False  # a further norm stands at the end of each branch
     gated: bool = False  # half of the feed-forward network's features are activated, and multiply the others
+    encoder_decoder: bool = False  # `causal` is then the encoder's, and the decoder's blocks change it
 
 
 class Rotation(NamedTuple):
@@ -109,6 +110,9 @@ class Config:
     routing: Routing | None = None  # in the place of the feed-forward network
     recurrence: Recurrence | None = None  # in the place of attention
     keys_from: int | None = None  # the earlier block whose keys and values a block reads
+    encoder_layers: int = 0  # the first blocks. Each of a decoder's counts as two: one for each attention
+    reads_encoder: bool = False  # a block's keys and values are of the encoder's output
+    decoder_start: int | None = None  # the id of its first token
     token_input_width: int = 0  # of a further embedding that each block has for a token
     block_changes: tuple[tuple[tuple[str, Any], ...], ...] = field(default=(), repr=False)  # see `for_block`
     offset_rows: int = 0  # of the table of relative positions
@@ -187,12 +191,23 @@ class Config:
         return self.word_width + self.layers * self.token_input_width
 
     @property
+    def embedded_width(self) -> int:
+        """Of the first block's input, with any that later blocks have of their own."""
+        return self.width * (1 + self.layout.encoder_decoder) + self.layers * self.token_input_width
+
+    @property
     def head_width(self) -> int:
         return self.head_size or self.width // self.heads
 
     @property
     def predicts_next_token(self) -> bool:
-        return self.layout.causal and self.reads_every_token and not self.labels
+        writes = self.layout.causal or self.layout.encoder_decoder
+        return writes and self.reads_every_token and not self.labels
+
+    @property
+    def shares_prefixes(self) -> bool:
+        """Whether texts that begin alike can run as a tree."""
+        return self.predicts_next_token and self.layout.causal
 
     @property
     def pools(self) -> bool:

@@ -1,6 +1,7 @@
 """A row of tokens that holds one text or several."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -26,6 +27,15 @@ def over_rows(function: Callable[..., PyTree], *stacked: PyTree) -> PyTree:
     return entry(result, None)
 
 
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Widths:
+    """At most how many of a row's tokens an encoder reads, and how many its decoder."""
+
+    encoder: int
+    decoder: int
+
+
 class Row(NamedTuple):
     """T tokens, which belong to at most S texts. A padded batch is a stack of rows with S = 1."""
 
@@ -43,6 +53,10 @@ class Row(NamedTuple):
     key_weights: Float[Array, " T"] | None = None  # a soft mask: each multiplies the attention to its token
     side_ids: Int[Array, " T"] | None = None  # 0 or 1, in a pair whose two texts are embedded apart
     pooling_mask: Bool[Array, " T"] | None = None  # False on a prompt that an embedding leaves out
+    decoder_mask: Bool[Array, " T"] | None = (
+        None  # the tokens of an encoder-decoder's response, and its start
+    )
+    widths: Widths | None = None  # without them, each stack pays for the whole row
 
     def require(self, name: str) -> Shaped[Array, " T"]:
         if name == "source_ids" and self.source_ids is None:

@@ -46,6 +46,7 @@ class Lent(NamedTuple):
 
     token_input: Float[Array, "n P"] | None = None
     keys_and_values: tuple[Float[Array, "h T d"], Float[Array, "h T d"]] | None = None
+    encoded: Float[Array, "E D"] | None = None  # an encoder's output
 
     def at(self, places: Int[Array, " S"]) -> "Lent":
         return self if self.token_input is None else self._replace(token_input=self.token_input[places])

@@ -1,5 +1,6 @@
 """One Transformer for every family, written for one row; `vmap` makes the batch."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.models.arithmetic import weighted_sums
@@ -30,6 +31,7 @@ from jaxplain.models.taps import Taps
 EMBEDDING_PARTS = ["words", "positions", "token_types", "embedding_norm", "projection"]
 EMBEDDING_PARTS += ["offset_bias", "offsets", "offset_norm"]
 EMBEDDING_PARTS += ["token_inputs", "token_input_projection", "token_input_norm"]
+EMBEDDING_PARTS += ["encoder_positions", "encoder_offset_bias", "encoder_norm"]
 
 
 class Transformer(nnx.Module):
@@ -50,7 +52,10 @@ class Transformer(nnx.Module):
         token_inputs: Table | None = None,
         token_input_projection: Linear | None = None,
         token_input_norm: Norm | None = None,
-        norm: Norm,
+        encoder_positions: Table | None = None,
+        encoder_offset_bias: Table | None = None,
+        encoder_norm: Norm | None = None,
+        norm: Norm | None = None,
         blocks: list[Block],
         head: TaskHead | CustomHead | LMHead | SimilarityHead,
     ) -> None:
@@ -63,6 +68,8 @@ class Transformer(nnx.Module):
         self.offset_bias, self.offsets, self.offset_norm = offset_bias, offsets, offset_norm
         self.token_inputs = token_inputs
         self.token_input_projection, self.token_input_norm = token_input_projection, token_input_norm
+        self.encoder_positions, self.encoder_offset_bias = encoder_positions, encoder_offset_bias
+        self.encoder_norm = encoder_norm  # an encoder-decoder's other such parts are its decoder's
         self.norm = norm  # on the embeddings, or with `pre_norm` after the last block
         self.blocks = nnx.List(blocks)
         self.head = head
@@ -92,12 +99,17 @@ class Transformer(nnx.Module):
         """The input of the first block, and beside it any that the blocks have of their own."""
         if self.token_inputs is not None:
             return self._with_token_inputs(words, rules)
-        x, row = scaled(words, self.config.input_scale, rules), row.apart()
-        if self.positions is not None:
-            x = x + self.positions(row.positions + self.config.position_offset)
+        return self._embedded(words, row.apart(), rules, self.positions, self.norm)
+
+    def _embedded(
+        self, words: Float[Array, "T D"], row: Row, rules: Rules, positions: Table | None, norm: Norm | None
+    ) -> Float[Array, "T D"]:
+        x = scaled(words, self.config.input_scale, rules)
+        if positions is not None:
+            x = x + positions(row.positions + self.config.position_offset)
         if self.token_types is not None:
             x = x + self.token_types(jnp.where(row.real, row.token_type_ids, 0))
-        x = normed(self.embedding_norm if self.config.layout.pre_norm else self.norm, x, rules)
+        x = normed(self.embedding_norm if self.config.layout.pre_norm else norm, x, rules)
         return x if self.projection is None else rules.linear(self.projection, x)
 
     def _with_token_inputs(self, words: Float[Array, "T D"], rules: Rules) -> Float[Array, "T D"]:
@@ -108,21 +120,52 @@ class Transformer(nnx.Module):
         inputs = rules.add(by_block.reshape(looked_up.shape), looked_up, False)
         return jnp.concatenate([x, scaled(inputs, 0.5**0.5, rules)], -1)
 
-    def _lent(self, layer: int, token_inputs: list[Float[Array, "T P"]], taps: Taps) -> Lent:
+    def _lent(self, token_inputs: list[Float[Array, "T P"]], taps: Taps, layer: int) -> Lent:
         source = self.config.for_block(layer).keys_from
         heads = None if source is None else taps.seen["heads", source]
         return Lent(token_inputs[layer] if token_inputs else None, heads and (heads.keys, heads.values))
 
-    def _places(self, row: Row, reach: Reach, rules: Rules) -> Places:
+    def _places(self, row: Row, reach: Reach, rules: Rules, offset_bias: Table | None) -> Places:
         grid = Grid.for_row(row.width, self.config, reach.causal, reach.window)
         mask = Mask.of(row, reach, grid, kernels_for(row.width, rules.config))
-        rows, buckets = reachable(self.config.offset_buckets, row.width)
-        if self.offset_bias is not None:
-            return Places(mask, buckets, offset_bias=self.offset_bias(rows))
+        rows, buckets = reachable(rules.config.offset_buckets, row.width)
+        if offset_bias is not None:
+            return Places(mask, buckets, offset_bias(rows), key_weights=row.key_weights)
         if self.offsets is None:
-            return Places(mask)
+            return Places(mask, key_weights=row.key_weights)
         states = normed(self.offset_norm, self.offsets(rows), Rules(self.config))
-        return Places(mask, buckets, offset_states=states)
+        return Places(mask, buckets, offset_states=states, key_weights=row.key_weights)
+
+    def _through(
+        self,
+        layers: range,
+        x: Float[Array, "T D"],
+        places: Mapping[Reach, Places],
+        lent: Callable[[int], Lent],
+        rules: Rules,
+        taps: Taps,
+        readouts: Int[Array, " S"] | None = None,
+    ) -> Float[Array, "T_or_S D"]:
+        """The output of these blocks, at every token or at the `readouts`."""
+        config, x = self.config, taps.dropout(x, self.config.hidden_dropout)
+
+        # Blocks that differ only in their weights go by one number, and so are traced once.
+        @partial(jax.jit, static_argnums=0)
+        def through(
+            number: int, block: Block, x: Array, lent: Lent, taps: Taps, only: Array | None
+        ) -> tuple[Array, Taps]:
+            return block(x, places, replace(rules.in_block(number), lent=lent), taps, only), taps
+
+        for layer in layers:
+            only = readouts if layer == config.layers - 1 else None
+            number = layer if rules.varies_by_block else config.first_block_like(layer)
+            inside = taps.renumbered(layer, number)
+            run = partial(through, number, self.blocks[layer], lent=lent(layer), taps=inside, only=only)
+            with jax.named_scope(f"block{layer}"):
+                x = taps("hidden", layer, x)
+                x, inner = recomputed(run, x) if config.save_memory else run(x)
+            taps.take_over(inner, layer)
+        return x
 
     def from_hidden(
         self, x: Float[Array, "T D"], row: Row, rules: Rules, taps: Taps, prune: bool = True, first: int = 0
@@ -142,32 +185,17 @@ class Transformer(nnx.Module):
             own.reach: layer for layer, block in enumerate(self.blocks) for own in block.branches if own.reach
         }
         places = {
-            reach: self._places(row, reach, rules.in_block(layer))._replace(key_weights=row.key_weights)
+            reach: self._places(row, reach, rules.in_block(layer), self.offset_bias)
             for reach, layer in layers.items()
         }
         starts = range(config.width, x.shape[-1], config.token_input_width or 1)
         x, *token_inputs = jnp.split(x, list(starts), -1) if starts else [x]
-        x = taps.dropout(x, config.hidden_dropout)
-        rules = replace(rules, membership=row.membership)
-
-        # Blocks that differ only in their weights go by one number, and so are traced once.
-        @partial(jax.jit, static_argnums=0)
-        def through(
-            number: int, block: Block, x: Array, lent: Lent, taps: Taps, only: Array | None
-        ) -> tuple[Array, Taps]:
-            return block(x, places, replace(rules.in_block(number), lent=lent), taps, only), taps
-
-        for layer, block in list(enumerate(self.blocks))[first:]:
-            only = row.readout if prune and layer == config.layers - 1 else None
-            number = layer if rules.varies_by_block else config.first_block_like(layer)
-            lent = self._lent(layer, token_inputs, taps)
-            run = partial(through, number, block, lent=lent, taps=taps.renumbered(layer, number), only=only)
-            with jax.named_scope(f"block{layer}"):
-                x = taps("hidden", layer, x)
-                x, inner = recomputed(run, x) if config.save_memory else run(x)
-            taps.take_over(inner, layer)
+        rules, lent = replace(rules, membership=row.membership), partial(self._lent, token_inputs, taps)
+        x = self._through(
+            range(first, config.layers), x, places, lent, rules, taps, row.readout if prune else None
+        )
         rules = replace(rules, layer=config.layers)
-        x = taps("hidden", config.layers, rules.norm(self.norm, x) if config.layout.pre_norm else x)
+        x = taps("hidden", config.layers, normed(self.norm, x, rules) if config.layout.pre_norm else x)
         if isinstance(self.head, LMHead):
             return x
         if isinstance(self.head, SimilarityHead):

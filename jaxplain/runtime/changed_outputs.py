@@ -23,11 +23,13 @@ def changed_texts(model: Transformer, request: Request) -> Iterator[tuple[Tokens
     row, sets, removal, outputs, rewritten = request
     assert outputs is not None and outputs.positions is not None
     row.require("input_ids")
-    counts, in_tree = outputs.counted, model.config.predicts_next_token
+    counts, in_tree = outputs.counted, model.config.shares_prefixes
     for removed in np.asarray(sets):
         if rewritten and removed.any():
             text: dict[str, Any] = {"input_ids": rewritten(removed)}
             places = outputs.positions + len(text["input_ids"]) - row.width
+            if row.decoder_mask is not None:
+                text["decoder_mask"] = np.arange(len(text["input_ids"]))[::-1] < row.decoder_mask.sum()
         else:
             changed = without(model, row, removed, removal) if removed.any() else row
             kept = np.asarray(changed.real)
@@ -54,7 +56,7 @@ def changed_texts(model: Transformer, request: Request) -> Iterator[tuple[Tokens
 def output_log_probabilities(
     engine: Engine, texts: Sequence[Tokens], outputs: Sequence[Outputs], max_length: int
 ) -> list[Float[np.ndarray, " K"]]:
-    if engine.model.config.predicts_next_token:
+    if engine.model.config.shares_prefixes:
         return log_probabilities_in_tree(engine, texts, outputs)
     results = [np.empty(len(own.classes)) for own in outputs]
     for shares, pieces, stacked in by_shape(texts, outputs, max_length):

@@ -31,7 +31,7 @@ from jaxplain.runtime.batching import (
     tokens_at_once,
 )
 from jaxplain.runtime.layouts import FEW_ROWS, for_few_rows, with_rounded_kernels
-from jaxplain.runtime.packing import Bucket, Placement, one_a_row, packed
+from jaxplain.runtime.packing import Bucket, Placement, one_a_row, packed, widths_of
 from jaxplain.runtime.steps import program_for
 
 
@@ -109,7 +109,7 @@ class Engine:
         lengths = texts.lengths.tolist()
         few = self._are_few(lengths)
         results, is_done = None, np.zeros(len(texts), bool)
-        packs = work.packs and not self.model.config.is_wrapped
+        packs = work.packs and not self.model.config.is_wrapped and "decoder_mask" not in texts.columns
         for bucket in self._packed(lengths) if packs else one_a_row(lengths):
             for placement, outputs in self._unspoilt(work, bucket, few):
                 if results is None:
@@ -206,6 +206,7 @@ class Engine:
         """The bytes that a call needs. Compiling here lets it be timed apart from the work."""
         leaves, structure = jax.tree.flatten((entry(work.values, 0), work.arguments))
         shapes = bucket.width, bucket.slots, frozenset(work.texts[0]), *(leaf.shape for leaf in leaves)
+        shapes += (widths_of(TokenTable.of(work.texts), bucket),)
         if (key := (work.step, batch, structure, shapes)) not in self._needs:
             _, inputs = self._inputs(work, bucket._replace(rows=bucket.rows[:1]), batch)
             with self.compiling():

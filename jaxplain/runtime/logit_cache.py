@@ -127,7 +127,7 @@ class LogitCache:
     ) -> list[Float[np.ndarray, " K"]]:
         answers = output_log_probabilities(self._engine, texts, outputs, self.max_length)
         # A decoder's texts share one tree, in which a NaN reaches other branches too.
-        if len(texts) > 1 and self._engine.model.config.predicts_next_token:
+        if len(texts) > 1 and self._engine.model.config.shares_prefixes:
             for own in [own for own, answer in enumerate(answers) if not np.isfinite(answer).all()]:
                 (answers[own],) = self._log_probabilities([texts[own]], [outputs[own]])
         return answers
@@ -141,7 +141,7 @@ def text_logits(engine: Engine, texts: Sequence[Tokens], max_length: int) -> Flo
         windows = [windows_of(text, max_length) for text in texts]
         return mean_by_text(text_logits(engine, pieces(texts, windows), max_length), windows)
     # A table of offsets is cut to the row's width, within which a text with gaps would not stay.
-    takes_gaps = not (config.offset_buckets or config.is_wrapped)
+    takes_gaps = not (config.offset_buckets or config.is_wrapped or config.encoder_layers)
     if takes_gaps and not np.concatenate([text["key_mask"] for text in texts]).all():
         texts = [_visible(text, config) for text in texts]
     return engine.run(Work(logits_step, texts))

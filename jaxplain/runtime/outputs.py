@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from jaxplain.basics.arrays import entry
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.inputs.text.tokens import Tokens, length, take
-from jaxplain.inputs.text.windows import Window, pieces, windows_of
+from jaxplain.inputs.text.windows import Window, fits, pieces, windows_of
 from jaxplain.models.targets.target import NO_TERM, Outputs, Reserved
 from jaxplain.runtime.batching import outputs_at_once
 from jaxplain.runtime.engine import Engine, Work
@@ -52,7 +52,7 @@ def stacked_terms(terms: Sequence[Outputs]) -> Outputs:
 
 def _windows(text: Tokens, max_length: int) -> list[Window]:
     """A tagger misses what lies far into a window, so one text that does not fit gets short ones."""
-    is_alone = length(text) > max_length and 1 not in text["sequence_ids"]
+    is_alone = not fits(text, max_length) and 1 not in text["sequence_ids"]
     return windows_of(text, min(max_length, _SHORT_WINDOW) if is_alone else max_length)
 
 

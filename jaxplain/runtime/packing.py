@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-from jaxplain.basics.ragged import ranges
+from jaxplain.basics.ragged import counts, ranges
 from jaxplain.inputs.text.tokens import TokenTable
 from jaxplain.inputs.token_fields import MASKS, PADDING
 from jaxplain.models.config import Layout
-from jaxplain.models.row import Row
+from jaxplain.models.row import Row, Widths
 
 _TOKENS_A_SLOT = 8  # a row holds at most width / 8 texts, since the last block pays for every slot
 _MOST_SLOTS = 16  # in a row that a long text opened, which keeps [S, T] arrays linear in its width
@@ -78,6 +78,15 @@ def best_fit(lengths: Sequence[int], narrowest: int) -> list[Bucket]:
     return list(buckets.values())
 
 
+def widths_of(texts: TokenTable, bucket: Bucket) -> Widths | None:
+    """Of an encoder-decoder's stacks, for all texts that have a row of this width to themselves."""
+    if "decoder_mask" not in texts.columns:
+        return None
+    alike = np.array([padded_width(own) == bucket.width for own in texts.lengths.tolist()])
+    written = counts(texts.columns["decoder_mask"] > 0, texts.bounds)[alike]
+    return Widths(*(padded_width(int(own.max())) for own in (texts.lengths[alike] - written, written)))
+
+
 class Placement:
     """Where the texts of a bucket lie in `count` rows. Spare rows are all padding."""
 
@@ -112,6 +121,7 @@ class Placement:
             dtype = bool if name in MASKS else values.dtype if values.ndim > 1 else np.int32
             arrays[name] = self.by_token(values.astype(dtype), _PADDING.get(name, 0))
         readouts = self._starts + (self._lengths - 1 if layout.reads_last else 0)
+        arrays["widths"] = widths_of(self._texts, self._bucket)
         return Row(readout=self.by_slot(readouts.astype(np.int32)), **arrays)
 
     def by_token(self, flat: Shaped[np.ndarray, "tokens ..."], padding: int = 0) -> Shaped[Any, "rows T ..."]:

@@ -28,7 +28,7 @@ class LanguageModel(AtTokens):
 
     @classmethod
     def is_stored(cls, family: Family, architecture: str, tensors: Collection[str]) -> bool:
-        if cls is LanguageModel or cls.is_causal != family.layout.causal:
+        if cls is LanguageModel or cls.is_causal != (family.layout.causal or family.layout.encoder_decoder):
             return False
         if dense := family.language_model.get("dense"):
             return f"{dense}.weight" in tensors

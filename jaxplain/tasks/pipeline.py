@@ -194,7 +194,7 @@ class Pipeline(ABC):
     def _fitting(self, usable: Usable) -> Usable:
         if not usable:
             return usable
-        if usable.texts.tokens.lengths.max() > self.max_length:
+        if usable.texts.tokens.lengths.max() > self.max_length and not self.config.predicts_next_token:
             usable = Usable(
                 usable.items, [own.cut(self.max_length, self.long == "window") for own in usable.texts]
             )

@@ -6,6 +6,7 @@ from jaxplain.tasks.classification.pipeline import ClassifierPipeline
 from jaxplain.tasks.classification.task import Classification, MultiLabel, Regression
 from jaxplain.tasks.generation.pipeline import GenerationPipeline
 from jaxplain.tasks.generation.task import Generation
+from jaxplain.tasks.generation.two_stacks import TwoStackPipeline
 from jaxplain.tasks.masked_words.pipeline import BlanksPipeline
 from jaxplain.tasks.masked_words.task import MaskedWords
 from jaxplain.tasks.pipeline import Pipeline
@@ -29,4 +30,6 @@ PIPELINES: dict[type[Task], type[Pipeline]] = {
 
 
 def pipeline_of(config: Config) -> type[Pipeline]:
+    if config.layout.encoder_decoder and config.predicts_next_token:
+        return TwoStackPipeline
     return PIPELINES[type(task_of(config))]

@@ -12,7 +12,7 @@ import jax
 import pytest
 
 import jaxplain as jx
-from tests.families import FAMILIES, RECENT_FAMILIES, VOCABULARY_SIZE, checkpoint, model
+from tests.families import FAMILIES, FIRST_FAMILIES, VOCABULARY_SIZE, checkpoint, model
 from tests.support import error, exhaustive
 
 pytestmark = pytest.mark.peer
@@ -121,6 +121,13 @@ CONFIGS = {
             },
         ],
     },
+    "t5": {
+        "dense_act_fn": ACTIVATIONS,
+        "relative_attention_max_distance": [5, 128],
+        "layer_norm_epsilon": [1e-2],
+    },
+    "mt5": {"dense_act_fn": ACTIVATIONS, "decoder_start_token_id": [5]},
+    "bart": {"activation_function": ACTIVATIONS, "scale_embedding": [True], "decoder_start_token_id": [0]},
     "gpt2": {
         "activation_function": ACTIVATIONS,
         "layer_norm_epsilon": [1e-2],
@@ -158,8 +165,8 @@ def update(path, changes):
 @pytest.mark.parametrize(
     ("family", "seed"),
     [
-        (pytest.param if seed < (1 if family in RECENT_FAMILIES else 2) else exhaustive)(family, seed)
-        for family in FAMILIES
+        (pytest.param if seed < (2 if family in FIRST_FAMILIES else 1) else exhaustive)(family, seed)
+        for family in (*FAMILIES, "t5", "mt5", "bart")
         for seed in range(16)
     ],
 )
@@ -178,7 +185,7 @@ def test_the_prediction_is_that_of_transformers(family, seed, tmp_path):
     texts, pairs = ([" ".join(["a", *generator.choices(words, k=n)]) for n in (1, 4, 40)] for _ in range(2))
     pairs = generator.choice([pairs[::-1], pairs, None])
     changes = drawn(generator, CONFIGS.get(family, {}) | PROBLEMS)
-    if model(family).config.layout.reads_last:
+    if model(family).config.layout.causal:
         last_id = tokenizer(texts[0], pairs and pairs[0])["input_ids"][-1]
         changes["pad_token_id"] = generator.choice([None, tokenizer.eos_token_id, last_id])
     update(folder / "config.json", changes)

@@ -17,6 +17,7 @@ from jaxplain.inputs.text.readers import Readers
 from jaxplain.inputs.text.sides import SideEncoder
 from jaxplain.inputs.text.sources import with_sources
 from jaxplain.inputs.text.tokens import Encoded, length, stack
+from jaxplain.inputs.text.two_stacks import two_stack_encoder
 
 _UNSET_LENGTH = int(1e30)  # the `model_max_length` of a tokenizer that has none
 
@@ -39,7 +40,8 @@ def encode(
     A text past `max_length`, or else the tokenizer's limit, is cut with a warning. `pad_to` fixes the width.
     A text may be a chat, and with `responses` it is a prompt as for `Explainer`. Neither is ever cut.
     """
-    if template is not None and responses is None:
+    writes = responses is not None or getattr(tokenizer, "_decoder_start", None) is not None
+    if template is not None and not writes:
         raise JaxplainError("A template makes a prompt, which needs a response. Give responses too.")
     if max_length is not None:
         check_count("max_length", max_length, most=_UNSET_LENGTH)
@@ -49,7 +51,7 @@ def encode(
     shared = {"template": template, "chat_options": chat_options, "rendered": bool(rendered)}
     items = _items(texts, shared, pair=pairs, response=responses, sources=sources)
     limit = int(max_length or tokenizer.model_max_length)
-    encoded = (_cut if responses is None else _answered)(tokenizer, items, limit)
+    encoded = (_answered if writes else _cut)(tokenizer, items, limit)
     lengths = [length(text.tokens) for text in encoded]
     if 0 in lengths:
         raise JaxplainError(f"Text {lengths.index(0)} has no tokens. Leave it out.")
@@ -98,7 +100,7 @@ def _cut(tokenizer: Tokenizer, items: list[Item], limit: int) -> list[Encoded]:
     whole = Readers(encoder)(items)
     for item, text in zip(items, whole, strict=True):
         if item.messages or item.rendered:
-            _check_length(item, text, limit)
+            _check_length(item, length(text.tokens), limit)
     encoded = [
         with_sources(text, item, item.sources).cut(limit) for text, item in zip(whole, items, strict=True)
     ]
@@ -108,18 +110,23 @@ def _cut(tokenizer: Tokenizer, items: list[Item], limit: int) -> list[Encoded]:
 
 
 def _answered(tokenizer: Tokenizer, items: list[Item], limit: int) -> list[Encoded]:
-    encoder, encoded = PromptEncoder(tokenizer), []
+    start, encoded = getattr(tokenizer, "_decoder_start", None), []
+    encoder = PromptEncoder(tokenizer) if start is None else two_stack_encoder(tokenizer, start)
     for item in items:
         encoded.append(text := encoder.prompt(item))
-        if not 0 < (text.tokens["sequence_ids"] == RESPONSE).sum() < length(text.tokens):
+        if (
+            not (item.response is not None)
+            <= (text.tokens["sequence_ids"] == RESPONSE).sum()
+            < length(text.tokens)
+        ):
             raise JaxplainError(f"Text {item.row} has an empty prompt or response. Leave it out.")
-        _check_length(item, text, limit)
+        _check_length(item, encoder.longest_side(text), limit)
     return encoded
 
 
-def _check_length(item: Item, text: Encoded, limit: int) -> None:
-    if length(text.tokens) > limit:
+def _check_length(item: Item, tokens: int, limit: int) -> None:
+    if tokens > limit:
         raise JaxplainError(
-            f"Text {item.row} has {length(text.tokens):,} tokens with its response, and the limit is "
+            f"Text {item.row} has {tokens:,} tokens with its response, and the limit is "
             f"{limit:,}. Shorten its context."
         )

@@ -21,7 +21,7 @@ from jaxplain.inputs.text.chats import BETWEEN_PARTS, ChatTemplate, Piece, Turn,
 from jaxplain.inputs.text.documents import citable, stretches_of
 from jaxplain.inputs.text.encoding import Settings, TextEncoder, Tokenizer, check_text, without_offsets
 from jaxplain.inputs.text.sources import deleting, with_sources
-from jaxplain.inputs.text.tokens import Encoded, Tokens
+from jaxplain.inputs.text.tokens import Encoded, Tokens, length
 from jaxplain.inputs.text.words import group_words, words_of_one
 
 USUAL_TEMPLATE = "Context: {pair}\n\nQuery: {text}"
@@ -100,13 +100,29 @@ class PromptEncoder(TextEncoder):
         """With its sources. A given response is tokenised with it, as the one text that they are."""
         pieces, opening = self._pieces(item), self._opening(item)
         text = replace(self.traced(pieces, opening), documents=citable(item))
-        division = item.sources or ("word" if text.documents is None else "sentence")
-        text = with_sources(text, item, division, stretches_of(item, text.documents))
+        text = with_sources(
+            text, item, item.sources or self._usual_division(text), stretches_of(item, text.documents)
+        )
         rewritten = partial(self._rewritten, pieces, opening, text, deleting(item, text))
         asked = joined([piece for piece in pieces if piece.sequence != RESPONSE])
         return replace(
             text, rewritten=rewritten, response=item.response, prompt=asked, notes=self._notes(item)
         )
+
+    def _usual_division(self, text: Encoded) -> str:
+        return "word" if text.documents is None else "sentence"
+
+    def longest_side(self, text: Encoded) -> int:
+        """The tokens that count against the model's limit."""
+        return length(text.tokens)
+
+    def _found(self, text: str, is_response: bool = False) -> Any:
+        """With its `ids`, `offsets` and `word_ids`."""
+        return self._backend.encode(text, add_special_tokens=False)
+
+    def bare(self, text: str) -> tuple[list[int], list[Span]]:
+        found = self._found(text, is_response=True)
+        return found.ids, found.offsets
 
     def _notes(self, item: Item) -> tuple[str, ...]:
         has_calls = any(message.get("tool_calls") for message in item.chat or ())
@@ -127,7 +143,7 @@ class PromptEncoder(TextEncoder):
 
     def traced(self, pieces: Sequence[Piece], opening: Sequence[int] = ()) -> Encoded:
         """A token belongs to the first of the user's pieces that it touches, unless it reaches into the response."""
-        found = self._backend.encode(joined(pieces), add_special_tokens=False)
+        found = self._found(joined(pieces))
         spans = np.array(found.offsets, np.int32).reshape(-1, 2)
         edges, owners = bounds_of([len(piece.text) for piece in pieces]), np.full(len(spans), -1)
         users = [number for number, piece in enumerate(pieces) if piece.sequence >= 0]
@@ -156,24 +172,15 @@ class PromptEncoder(TextEncoder):
         self, prompt: Encoded, ids: Sequence[int], log_probabilities: Float[np.ndarray, " n"]
     ) -> Encoded:
         """A generated response comes as ids, which tokenising its text might not give back."""
-        response, offsets = self._decoded(ids)
+        return replace(self._continued(prompt, ids, *self._decoded(ids)), written=log_probabilities)
+
+    def _continued(self, prompt: Encoded, ids: Sequence[int], response: str, offsets: list[Span]) -> Encoded:
         found = self._backend.encode(response, add_special_tokens=False)
         pieces_of = [found.char_to_word(max(end - 1, start)) for start, end in offsets]
         spans = np.array(offsets, np.int32).reshape(-1, 2)
         words = words_of_one(response, spans, pieces_of)
-        own = _tokens(ids, np.full(len(ids), RESPONSE), len(prompt.word_spans) + words.ids)
-        own["source_ids"] = np.full(len(ids), -1, np.int32)
-        without, size = prompt.rewritten, len(prompt.offsets)
-        assert without is not None
-        return replace(
-            prompt,
-            tokens={name: np.concatenate([values, own[name]]) for name, values in prompt.tokens.items()},
-            offsets=np.concatenate([prompt.offsets, spans]),
-            word_spans=np.concatenate([prompt.word_spans, words.spans]),
-            response=response,
-            written=log_probabilities,
-            rewritten=lambda removed: np.concatenate([without(removed[:size]), own["input_ids"]]),
-        )
+        text = followed_by(prompt, ids, RESPONSE, len(prompt.word_spans) + words.ids, spans)
+        return replace(text, word_spans=np.concatenate([prompt.word_spans, words.spans]), response=response)
 
     def _decoded(self, ids: Sequence[int]) -> tuple[str, list[Span]]:
         """A token ends where the text decoded so far stops agreeing with the whole."""
@@ -207,9 +214,9 @@ class PromptEncoder(TextEncoder):
             else piece.text
             for piece in pieces
         ]
-        ids = self._checked(self.bare("".join(texts))[0])
+        ids = self._checked(self._found("".join(texts)).ids)
         if response and ids[-len(response) :] != response:
-            ids = self._checked(self.bare("".join(texts[:-1]))[0]) + response
+            ids = self._checked(self._found("".join(texts[:-1])).ids) + response
         return np.array(opening + ids, np.int32)
 
     def _opening(self, item: Item) -> list[int]:
@@ -300,6 +307,22 @@ def _turns(item: Item) -> list[Turn]:
     content = "" if isinstance(message.get("content"), str | None) else [{"type": "text"}]
     turns[users[-1]] = Turn({**message, "content": content}, [filled])
     return turns
+
+
+def followed_by(
+    text: Encoded, ids: Sequence[int], sequence: int = -1, words: Any = -1, spans: Any = 0
+) -> Encoded:
+    """By tokens that no deletion changes. Where the text has a `decoder_mask`, they are the decoder's."""
+    count, without, size = len(ids), text.rewritten, length(text.tokens)
+    assert without is not None
+    own = _tokens(ids, np.full(count, sequence), np.broadcast_to(words, count))
+    own |= {"source_ids": np.full(count, -1, np.int32), "decoder_mask": np.ones(count, np.int32)}
+    return replace(
+        text,
+        tokens={name: np.concatenate([values, own[name]]) for name, values in text.tokens.items()},
+        offsets=np.concatenate([text.offsets, np.broadcast_to(np.int32(spans), (count, 2))]),
+        rewritten=lambda removed: np.concatenate([without(removed[:size]), own["input_ids"]]),
+    )
 
 
 def _tokens(ids: Sequence[int], sequences: np.ndarray, word_ids: np.ndarray) -> Tokens:

@@ -11,7 +11,8 @@ Window = Int[np.ndarray, " n"]  # places in the whole text
 
 
 def fits(tokens: Tokens, max_length: int) -> bool:
-    return length(tokens) <= max_length or "side_ids" in tokens  # each side was cut to fit
+    has_sides = "side_ids" in tokens or "decoder_mask" in tokens  # each of which is known to fit
+    return length(tokens) <= max_length or has_sides
 
 
 def windows_of(tokens: Tokens, max_length: int) -> list[Window]:

@@ -58,6 +58,7 @@ class AttentionMaps:
     has_text: Bool[Array, " S"]
     only_readouts: bool  # whether `heads` holds just those queries, all other rows of M being 0
     pooled: Float[Array, " T"] | None  # each token's weight, where an output comes from several
+    crosses = ends_encoder = False  # of an encoder-decoder's blocks
 
     def left(self, vector: Float[Array, "*H T"], f: Map = attention_itself) -> Float[Array, "H T"]:
         """vᵀ·M, with one vector for all heads or one for each."""

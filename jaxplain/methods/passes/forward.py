@@ -40,7 +40,7 @@ class Forward:
     def __init__(self, model: Transformer, row: Row, rules: GradientRules, prune: bool = True) -> None:
         self.rules = rules
         self._row, self._layers = row, model.config.layers
-        self._pruned = prune and model.config.reads_one_token
+        self._pruned = prune and model.config.reads_one_token and not model.config.layout.encoder_decoder
         self._prunes_attention = self._pruned and isinstance(model.blocks[-1].last_to_mix, Attention)
 
         def run(words: Array, probes: dict[Site, Array]) -> tuple[Array, dict[Site, Any]]:
@@ -92,20 +92,24 @@ class Forward:
     def _is_pruned(self, layer: int) -> bool:
         return self._prunes_attention and layer == self._layers - 1
 
+    def _tokens(self, layer: int) -> tuple[int, int]:
+        """A block's queries and keys."""
+        return self._row.width, self._row.width
+
     def _probes(self, like: Array) -> dict[Site, Array]:
-        tokens, config = len(like), self.rules.config
-        width, heads = config.width, config.heads
-        outputs = len(self._row.readout) if self._pruned else tokens
+        config, width, heads = self.rules.config, self.rules.config.width, self.rules.config.heads
+        outputs = len(self._row.readout) if self._pruned else self._tokens(self._layers)[0]
         shapes: dict[Site, tuple[int, ...]] = {("hidden", self._layers): (outputs, width)}
-        if config.token_input_width:
-            shapes["embedded", -1] = (tokens, config.input_width)
+        if config.embedded_width > width:
+            shapes["embedded", -1] = (len(like), config.embedded_width)
         for layer in range(self._layers):
+            tokens, keys = self._tokens(layer)
             shapes["hidden", layer] = (tokens, width)
             key_heads, head_size = config.for_block(layer).key_heads, config.for_block(layer).head_width
             if config.layout.pre_norm:
                 shapes["attention_input", layer] = (tokens, width)
-            shapes["values", layer] = (key_heads or heads, tokens, head_size)
-            shapes["column_sums", layer] = (heads, tokens)
+            shapes["values", layer] = (key_heads or heads, keys, head_size)
+            shapes["column_sums", layer] = (heads, keys)
             shapes["context", layer] = (heads, outputs if self._is_pruned(layer) else tokens, head_size)
         # Unlike jnp.zeros, these vary over devices as their model does, which shard_map relies on.
         return {site: jnp.zeros_like(like, shape=shape) for site, shape in shapes.items()}

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.methods.passes.attention_maps import Map, attention_itself
 from jaxplain.methods.passes.forward import Forward
+from jaxplain.methods.passes.two_stacks import TwoStackForward
 from jaxplain.methods.rules.gradient import GradientRules
 from jaxplain.models.row import Row
 from jaxplain.models.transformer import Transformer
@@ -17,8 +18,12 @@ from jaxplain.models.wrapped import EMBEDDINGS, TapSite, Wrapped
 
 
 def forward_pass(model: Transformer, row: Row, rules: GradientRules, prune: bool = True) -> Forward:
+    if isinstance(model, Wrapped):
+        return _TappedForward(model, row, rules)
     return (
-        _TappedForward(model, row, rules) if isinstance(model, Wrapped) else Forward(model, row, rules, prune)
+        TwoStackForward(model, row, rules)
+        if model.config.encoder_layers
+        else Forward(model, row, rules, prune)
     )
 
 
@@ -58,6 +63,7 @@ class _WholeMaps:
     attention: Float[Array, "H T T"]
     sent: list[Float[Array, "H T T"]]
     readout: Float[Array, " T"]
+    crosses = ends_encoder = False
 
     def matrix(self, f: Map = attention_itself) -> Float[Array, "H T T"]:
         return f(self.attention, *self.sent)

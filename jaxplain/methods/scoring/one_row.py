@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from jaxplain.basics.arrays import entry
 from jaxplain.basics.errors import JaxplainError
+from jaxplain.inputs.token_fields import TOKEN_FIELDS
 from jaxplain.methods.passes.run import Run, summed_over_outputs
 from jaxplain.methods.passes.tapped import forward_pass
 from jaxplain.methods.rules.gradient import GradientRules
@@ -145,7 +146,7 @@ def scores_on(bound: BoundMethod, run: Run) -> Float[Array, " T"]:
     """One method's scores, for use inside another."""
     if isinstance(bound.method, BatchMethod):
         fields = {name: value for name, value in run.row._asdict().items() if value is not None}
-        batch = {name: fields[name][None] for name in fields.keys() - {"segments", "positions", "readout"}}
+        batch = {name: fields[name][None] for name in fields.keys() & {*TOKEN_FIELDS, "inputs_embeds"}}
         batch["attention_mask"] = run.row.real[None]
         output, function = split(run.target)
         # A user's method takes a whole target, so every output in it is this one.

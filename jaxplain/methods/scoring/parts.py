@@ -45,7 +45,7 @@ def score_parts(
     seconds, done = defaultdict[str, float](float), 0
 
     # A method that loops over changed rows shares their forward passes only among outputs that run side by side.
-    if known and all(own.takes_one_pass for own in others.values()):
+    if config.shares_prefixes and all(own.takes_one_pass for own in others.values()):
         shapes = by_width(tokens, outputs) if others else iter(())
     else:
         shapes = by_shape(tokens, outputs, cache.max_length, config.save_memory)

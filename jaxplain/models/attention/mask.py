@@ -19,6 +19,7 @@ class Reach:
 
     causal: bool = False
     window: int | None = None  # the greatest distance between a query and a key that it sees
+    crosses: bool = False  # from a decoder's tokens to its encoder's
 
 
 class Side(NamedTuple):
@@ -63,6 +64,13 @@ class Mask:
         queries = tokens._replace(marked=mask._sees_no_key() & row.real)
         mask = cls(queries, tokens, reach, None if grid is None else Tiling(grid), kernels)
         return mask._surveyed(grid) if grid and grid.skips else mask
+
+    @classmethod
+    def across(cls, decoder: Row, encoder: Row) -> Self:
+        """Positions play no part. Padding joins the first key's text, so that its softmax stays finite."""
+        segments = jnp.where(decoder.real, decoder.segments, encoder.segments[0])
+        keys = Side(encoder.segments, 0 * encoder.positions, encoder.key_mask)
+        return cls(Side(segments, 0 * segments, decoder.key_mask), keys, Reach(crosses=True)).whole()
 
     @property
     def keeps_matrix(self) -> bool:

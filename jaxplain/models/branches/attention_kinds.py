@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxplain.models.attention.mask import Reach
 from jaxplain.models.block import Sizes
 from jaxplain.models.branches.attention import Attention, Projected, side_by_side, split_heads
 from jaxplain.models.config import Config
@@ -51,3 +52,27 @@ class SharingAttention(Attention):
         keys, values = jnp.split(others, 2) if self.projection == "qkv" else (others, others)
         unscaled = Norm(jnp.ones(config.head_width, x.dtype), None, config.epsilon, centres=False)
         return Projected(queries, keys, rules.norm(unscaled, values))
+
+
+class CrossAttention(Attention):
+    """A decoder's queries, with keys and values that are made of its encoder's output."""
+
+    def __init__(self, config: Config, layer: int, parts: Mapping[str, Any]) -> None:
+        super().__init__(config, layer, {**parts, "qkv": parts["q"]})
+        self.reach, self.kv = Reach(crosses=True), parts["kv"]
+
+    @classmethod
+    def sizes(cls, config: Config) -> Sizes:
+        kind, width, queries, *others = (sizes := super().sizes(config)).pop("qkv")
+        return sizes | {"q": (kind, width, queries), "kv": (kind, width, *others)}
+
+    def part_name(self, attribute: str) -> str:
+        return "q" if attribute == "qkv" else super().part_name(attribute)
+
+    def keys_and_values(self, encoded: Float[Array, "E D"], rules: Rules) -> tuple[Array, Array]:
+        keys, values = jnp.split(split_heads(rules.linear(self.kv, encoded), rules.config.head_width), 2)
+        return keys, values
+
+    def _projected(self, x: Float[Array, "n D"], rules: Rules) -> Projected:
+        queries, lent = split_heads(rules.linear(self.qkv, x), rules.config.head_width), rules.lent
+        return Projected(queries, *(lent.keys_and_values or self.keys_and_values(lent.encoded, rules)))

@@ -31,6 +31,10 @@ _TYPES = {
     **dict.fromkeys(("vocab_size", "max_position_embeddings", "n_positions"), _ROWS),
     **dict.fromkeys(("sliding_window", "local_attention"), _ROWS),
     **dict.fromkeys(("hidden_size", "dim", "n_embd", "intermediate_size", "hidden_dim"), _FEATURES),
+    **dict.fromkeys(("d_model", "d_kv", "d_ff", "encoder_ffn_dim", "decoder_ffn_dim"), _FEATURES),
+    **dict.fromkeys(("num_layers", "num_decoder_layers", "encoder_layers", "decoder_layers"), _PARTS),
+    **dict.fromkeys(("num_heads", "encoder_attention_heads", "relative_attention_max_distance"), _PARTS),
+    "decoder_start_token_id": between(0, _MOST_ROWS),
     **dict.fromkeys(("head_dim", "attention_head_size", "embedding_size"), _FEATURES),
     **dict.fromkeys(("num_hidden_layers", "n_layers", "n_layer"), _PARTS),
     **dict.fromkeys(("num_attention_heads", "n_heads", "n_head", "num_key_value_heads"), _PARTS),
@@ -100,7 +104,7 @@ def _unnamed_family(raw: Json) -> str | None:
     """Old checkpoints have no `model_type`. The oldest name no class either, and are BERT's."""
     if not raw.get("architectures"):
         return None if raw.get("type_vocab_size") is None else "bert"
-    named = re.sub("(For[A-Z].*|LMHeadModel|Model)$", "", architecture_of(raw))
+    named = re.sub("(For[A-Z].*|LMHeadModel|MTModel|Model)$", "", architecture_of(raw))
     return next((name for name, family in FAMILIES.items() if family.architecture == named), named)
 
 

@@ -10,7 +10,7 @@ import msgspec
 from jaxplain.basics.errors import check_count
 from jaxplain.models.checkpoints.hub import GENERATION_FILE
 from jaxplain.models.checkpoints.json_file import between, read_json
-from jaxplain.models.config import Decoding
+from jaxplain.models.config import Config, Decoding
 from jaxplain.models.families.family import Json
 
 FOLLOWED = ("eos_token_id", *(field.name for field in fields(Decoding) if field.name != "refused"))
@@ -42,12 +42,14 @@ WITHOUT_EFFECT = (
     # For padding, and for starting without a prompt
     "pad_token_id", "bos_token_id", "decoder_start_token_id",
 )  # fmt: skip
+_USUAL_ENDS: dict[Any, int] = {"bart": 2, "marian": 0}
 
 
 def generation_settings(folder: Path, raw: Json) -> dict[str, Any]:
     """As in `transformers`, those in config.json count only where there is no file of their own."""
     if (path := folder / GENERATION_FILE).exists():
         return read_json(path)
+    raw = {"forced_eos_token_id": _USUAL_ENDS.get(raw.get("model_type")), **raw}
     return {key: raw[key] for key in (*FOLLOWED, *REFUSED, *WITHOUT_EFFECT) if raw.get(key) is not None}
 
 
@@ -57,6 +59,15 @@ def stop_ids(settings: Json, name: str) -> tuple[int, ...]:
     for own in ids:
         check_count(f"eos_token_id of {name}", own, least=0)
     return tuple(ids)
+
+
+def decoder_start(settings: Json, config: Config) -> int | None:
+    if not config.layout.encoder_decoder:
+        return None
+    given = (settings.get("decoder_start_token_id"), settings.get("bos_token_id"), config.decoder_start)
+    start = next(own for own in given if own is not None)
+    check_count(f"decoder_start_token_id of {config.name}", start, least=0, most=config.vocabulary_size - 1)
+    return int(start)
 
 
 def read_decoding(settings: Json, vocabulary_size: int) -> Decoding:

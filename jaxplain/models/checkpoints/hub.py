@@ -18,7 +18,14 @@ ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 GENERATION_FILE = "generation_config.json"
 MODULES_FILE = "modules.json"  # of sentence-transformers
 MODEL_FILE, BODY_FILE = "config_sentence_transformers.json", "sentence_bert_config.json"
-SENTENCEPIECE_FILES = ("sentencepiece.bpe.model", "spm.model", "tokenizer.model")
+SENTENCEPIECE_FILES = (
+    "sentencepiece.bpe.model",
+    "spm.model",
+    "tokenizer.model",
+    "spiece.model",
+    "source.spm",
+    "target.spm",
+)
 # Settings come before the vocabulary, so that a download cut short cannot pass for a whole tokenizer.
 TOKENIZER_FILES = (
     "chat_template.jinja",
@@ -30,6 +37,8 @@ TOKENIZER_FILES = (
     "vocab.txt",
     "vocab.json",
     *SENTENCEPIECE_FILES,
+    "source.spm",
+    "target.spm",
 )
 _SETTINGS_FILES = ("config.json", ADAPTER_FILE, GENERATION_FILE, MODULES_FILE, MODEL_FILE, BODY_FILE)
 # In order of preference.

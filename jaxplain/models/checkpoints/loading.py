@@ -24,7 +24,12 @@ from jaxplain.models.checkpoints.choosing_head import (
 )
 from jaxplain.models.checkpoints.config_file import FRESH_WEIGHT_KEY, read_config
 from jaxplain.models.checkpoints.dequantising import dequantised
-from jaxplain.models.checkpoints.generation_file import generation_settings, read_decoding, stop_ids
+from jaxplain.models.checkpoints.generation_file import (
+    decoder_start,
+    generation_settings,
+    read_decoding,
+    stop_ids,
+)
 from jaxplain.models.checkpoints.hub import GENERATION_FILE, MODULES_FILE, WEIGHT_FILES, fetch, locate, origin
 from jaxplain.models.checkpoints.parts import Part, block_of, block_parts, body_parts, head_parts
 from jaxplain.models.checkpoints.sentence_transformers import Modules, dense_parts
@@ -32,6 +37,7 @@ from jaxplain.models.checkpoints.tokenizer import tokenizer_folder
 from jaxplain.models.checkpoints.vocabulary import describe_vocabulary
 from jaxplain.models.checkpoints.weights import Stored, stored_tensors
 from jaxplain.models.config import Config, Precision, WeightType
+from jaxplain.models.encoder_decoder import EncoderDecoder
 from jaxplain.models.families.family import Family, Json
 from jaxplain.models.families.table import BASE_MODELS, FAMILIES
 from jaxplain.models.heads import LMHead, TaskHead
@@ -124,7 +130,11 @@ def load_model(
         config = replace(config, fresh_weight=raw.get(FRESH_WEIGHT_KEY))
         if len(config.labels) == 1 and kind.has_probabilities and not config.reads_every_token:
             config = replace(config, reports_logit=modules.reports_logit(raw))
-    if config.layout.reads_last and not config.reads_every_token:
+    if config.layout.encoder_decoder and (config.embedder or config.reads_every_token and config.labels):
+        raise JaxplainError(
+            f"{config.name} is an encoder-decoder, which can only write or classify. Choose another."
+        )
+    if config.layout.causal and not config.reads_every_token:
         # A fresh head gets the id that saving will write, so that it reads the same token afterwards.
         pad = raw.get("pad_token_id")
         pad = dict(config.special_ids).get("pad") if pad is None and is_fresh else pad
@@ -133,6 +143,7 @@ def load_model(
         settings = generation_settings(folder, raw)
         decoding, raw = read_decoding(settings, config.vocabulary_size), {**raw, GENERATION_FILE: settings}
         config = replace(config, stop_ids=stop_ids(settings, config.name), decoding=decoding)
+        config = replace(config, decoder_start=decoder_start(settings, config))
     config = replace(config, checkpoint_config=json.dumps(raw))
     tied = _tie(tensors, family, raw, predicts_words=all_tasks()[config.task].head is LMHead)
     groups = [body_parts(config), dense_parts(config) if config.embedder else head_parts(config, tied)]
@@ -170,7 +181,7 @@ def _tie(tensors: dict[str, Stored], family: Family, raw: Json, predicts_words: 
     head = family.language_model
     if "bias" in head and (bias := tensors.get(f"{head['decoder']}.bias")):
         tensors[f"{head['bias']}.bias"] = bias
-    tied = raw.get("tie_word_embeddings", family.ties_by_default)
+    tied = family.always_ties or raw.get("tie_word_embeddings", family.ties_by_default)
     if not (tied and (decoder := tensors.get(family.decoder_weight))):
         return tied
     words = tensors.setdefault(family.words_weight, decoder)
@@ -192,7 +203,8 @@ def _built(
     mesh = weights_mesh(weights * (np.dtype(matrix_type).itemsize + rounded), shard)
 
     def type_of(name: str) -> Any:
-        return config.float_type if matrix_type == "int8" and name in _NEVER_QUANTISED else matrix_type
+        is_small = name.removeprefix("encoder_") in _NEVER_QUANTISED
+        return config.float_type if matrix_type == "int8" and is_small else matrix_type
 
     body, head, *blocks = (
         {
@@ -209,7 +221,8 @@ def assembled(
 ) -> Transformer:
     body["words"].factor = config.word_scale
     built = [block_of(config, layer, parts) for layer, parts in enumerate(blocks)]
-    return Transformer(config, **body, blocks=built, head=_head(config, head))
+    kind = EncoderDecoder if config.layout.encoder_decoder else Transformer
+    return kind(config, **body, blocks=built, head=_head(config, head))
 
 
 def _head(config: Config, parts: dict[str, Any]) -> TaskHead | LMHead | SimilarityHead:

@@ -151,6 +151,7 @@ def body_parts(config: Config) -> dict[str, Part]:
         "token_input_projection": ("linear", narrow, config.input_width - narrow),
         "token_input_norm": ("norm", None, config.token_input_width),
     }
+    sizes |= {f"encoder_{name}": sizes[name] for name in ("positions", "offset_bias")}
     return _parts(config, family.body, sizes, family.prefix)
 
 
@@ -158,8 +159,9 @@ def block_parts(config: Config, layer: int) -> dict[str, Part]:
     family, config = FAMILIES[config.family], config.for_block(layer)
     sizes = ChainMap(*(kind.sizes(config) for kind in family.branches(config, layer)))
     lacking = () if layer else family.first_block_lacks
-    names = {part: name for part, name in family.block.items() if part in sizes and part not in lacking}
-    return _parts(config, names, sizes, f"{family.prefix}{family.blocks}{layer}.", in_out=family.conv1d)
+    stem, table = family.stored_block(config, layer) if family.stored_block else (str(layer), family.block)
+    names = {part: name for part, name in table.items() if part in sizes and part not in lacking}
+    return _parts(config, names, sizes, f"{family.prefix}{family.blocks}{stem}.", in_out=family.conv1d)
 
 
 def block_of(config: Config, layer: int, built: Mapping[str, Any]) -> Block:

@@ -52,6 +52,7 @@ def save_model(params: Transformer, folder: str | Path, tokenizer: Any = None) -
     tensors = {
         re.sub(f"^{re.escape(family.prefix)}", prefix, name): tensor for name, tensor in tensors.items()
     }
+    tensors = family.as_stored(config, tensors)
     files = {} if tokenizer is None else _tokenizer_files(tokenizer)
     files["model.safetensors"] = tensors
     files |= module_files(params.head, config, formatting_of(tokenizer))
@@ -133,10 +134,10 @@ def _checkpoint_config(params: Transformer) -> dict[str, Any]:
         raw[BASE_MODEL_KEY] = config.base_model
     if is_as_drawn(params):
         raw[FRESH_WEIGHT_KEY] = config.fresh_weight
-    if isinstance(params.head, LMHead) and params.head.decoder is not None:
+    if isinstance(params.head, LMHead) and params.head.decoder is not None and not family.always_ties:
         raw["tie_word_embeddings"] = False
     # This id moves a readout at the last token, so there it must be the one that the model used.
-    has_readout = config.layout.reads_last and not config.reads_every_token
+    has_readout = config.layout.causal and not config.reads_every_token
     pad = config.readout_skips if has_readout else dict(config.special_ids).get("pad")
     if pad is not None and raw.get("pad_token_id") is None:
         raw["pad_token_id"] = pad

@@ -10,19 +10,21 @@ from jaxplain.basics.errors import JaxplainError, check_choice, summary
 from jaxplain.inputs.text.embedder import Formatting
 from jaxplain.inputs.text.encoding import Tokenizer, without_offsets
 from jaxplain.inputs.text.readers import formatting_of
-from jaxplain.models.checkpoints.adapters import Adapter
+from jaxplain.models.checkpoints.adapters import Adapter, architecture_of
 from jaxplain.models.checkpoints.cached_tokenizer import CachedTokenizer, cached_tokenizer
 from jaxplain.models.checkpoints.config_file import read_config
+from jaxplain.models.checkpoints.generation_file import decoder_start, generation_settings
 from jaxplain.models.checkpoints.hub import SENTENCEPIECE_FILES, locate
 from jaxplain.models.checkpoints.json_file import corrupt, optional_json
 from jaxplain.models.checkpoints.sentence_transformers import Modules
 from jaxplain.models.config import SPECIAL_ROLES, Config
 from jaxplain.models.families.family import spelled
 from jaxplain.models.families.table import FAMILIES
+from jaxplain.models.heads import LMHead
 from jaxplain.models.similarity import SimilarityHead
 from jaxplain.models.targets.task import all_tasks
 
-_VOCABULARIES = [("tokenizer.json",), ("vocab.txt",), ("vocab.json", "merges.txt")]
+_VOCABULARIES = [("tokenizer.json",), ("vocab.txt",), ("vocab.json", "merges.txt"), ("source.spm",)]
 _VOCABULARIES += [(file,) for file in SENTENCEPIECE_FILES]
 _REFUSED_SETTINGS = ("auto_map", "fast_tokenizer_files")  # code of its own, and files by library version
 
@@ -48,11 +50,15 @@ def load_tokenizer(
 
     With `task="similarity"`, `encode` keeps the two texts of a pair apart, as such a model needs.
     """
-    config, _ = read_config(name_or_folder, revision)
+    config, raw = read_config(name_or_folder, revision)
     check_choice("task", task or config.task, all_tasks())
     if all_tasks()[task or config.task].head is SimilarityHead:
         config = replace(config, embedder=Modules(name_or_folder, revision).embedder())
     tokenizer = _through_transformers(tokenizer_folder(name_or_folder, revision), config)
+    writes = architecture_of(raw).endswith(FAMILIES[config.family].language_model_class)
+    if config.layout.encoder_decoder and (all_tasks()[task].head is LMHead if task else writes):
+        settings = generation_settings(locate(name_or_folder, revision), raw)
+        config = replace(config, reads_every_token=True, decoder_start=decoder_start(settings, config))
     return _fitted(tokenizer, config, Modules(name_or_folder, revision).formatting())
 
 
@@ -80,6 +86,7 @@ def whole_tokenizer(tokenizer: Tokenizer, config: Config) -> Tokenizer:
 def _fitted(tokenizer: Tokenizer, config: Config, formatting: Formatting) -> Tokenizer:
     tokenizer.model_max_length = default_length(tokenizer, config)
     tokenizer._embedder, tokenizer._formatting = config.embedder, formatting
+    tokenizer._decoder_start = config.decoder_start if config.predicts_next_token else None
     return tokenizer
 
 

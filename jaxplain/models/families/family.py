@@ -13,6 +13,7 @@ from jaxplain.models.checkpoints.weights import Stored
 from jaxplain.models.config import Config, Layout
 
 Json = Mapping[str, Any]
+Names = Mapping[str, str | tuple[str, ...]]  # several for one part are joined along its output
 _BESIDE_IMAGES = re.compile(r"^(model\.)?language_model\.(model\.)?")
 
 
@@ -30,7 +31,10 @@ class Family:
     body: Mapping[str, str]
     blocks: str
     branches: Callable[[Config, int], Sequence[type[Branch]]] = lambda config, layer: (Attention, FeedForward)
-    block: Mapping[str, str | tuple[str, ...]]  # several names are joined along the output
+    block: Names
+    stored_block: Callable[[Config, int], tuple[str, Names]] | None = (
+        None  # its name and table, if those vary
+    )
     classifier: Mapping[str, str]
     question_answering: Mapping[str, str] = field(default_factory=lambda: {"output": "qa_outputs"})
     tagging: Mapping[str, str] = field(default_factory=lambda: {"output": "classifier"})
@@ -40,12 +44,16 @@ class Family:
     language_model_architecture: str | None = None  # where that class's name begins otherwise
     language_model_activation: Callable[[Config], str] = lambda config: config.activation
     ties_by_default: bool = True  # the language-model head to the word embeddings
+    always_ties: bool = False  # unless the two matrices differ, whatever config.json says
     stores_scales_less_one: bool = False  # of its norms
     whole_scales: tuple[str, ...] = ()  # the norms that are excepted from that
     # From the tensors as a checkpoint may store them, to those that this table names.
     as_listed: Callable[[Config, Mapping[str, Stored]], dict[str, Stored]] = lambda config, tensors: dict(
         tensors
     )
+    as_stored: Callable[[Config, dict[str, Any]], dict[str, Any]] = lambda config, tensors: (
+        tensors
+    )  # and back
     first_block_lacks: tuple[str, ...] = ()
     conv1d: bool = False  # its blocks' projections are PyTorch Conv1D, which stores [in, out]
     head_activation_is_module: bool = True  # DeepLIFT's original set-up sees no other

@@ -120,15 +120,17 @@ def _yarn(given: Json, trained_length: int, head_size: int) -> tuple[np.ndarray,
     return kept, given.get("attention_factor", 1 + 0.1 * math.log(max(given["factor"], 1)))
 
 
-def t5_buckets() -> tuple[int, ...]:
-    """For the offsets -128 to 128: 16 buckets a side, of which 8 are exact and each two others double the distance."""
-    offsets = np.arange(-128, 129)
-    far = 8 + np.floor(np.log2(np.maximum(offsets**2, 64) / 64))
-    return tuple(
-        (np.minimum(np.where(abs(offsets) < 8, abs(offsets), far), 15) + 16 * (offsets > 0))
-        .astype(int)
-        .tolist()
+def t5_buckets(buckets: int = 32, farthest: int = 128, both_ways: bool = True) -> tuple[int, ...]:
+    """For the offsets -farthest to farthest. Half of a side's buckets are exact, and the rest grow as a logarithm."""
+    offsets, count = np.arange(-farthest, farthest + 1), buckets // 2 if both_ways else buckets
+    distances, exact = abs(offsets) if both_ways else np.maximum(-offsets, 0), count // 2
+    # In float32, as in `transformers`, since some distances lie just on a bucket's edge.
+    logarithms = np.log(np.maximum(distances, exact).astype(np.float32) / exact, dtype=float).astype(
+        np.float32
     )
+    far = exact + (logarithms / math.log(farthest / exact) * (count - exact)).astype(int)
+    own = np.where(distances < exact, distances, np.minimum(far, count - 1))
+    return tuple((own + count * both_ways * (offsets > 0)).tolist())
 
 
 def deberta_buckets(positions: int, buckets: int, farthest: int) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jaxplain.models.families import decoders, encoders, gemma4, mixtures, qwen3_5
+from jaxplain.models.families import decoders, encoder_decoders, encoders, gemma4, mixtures, qwen3_5
 
 FAMILIES = {
     "bert": encoders.BERT,
@@ -30,6 +30,10 @@ FAMILIES = {
     "qwen3_5_text": qwen3_5.QWEN3_5,
     "qwen3_5_moe_text": qwen3_5.QWEN3_5_MOE,
     "gemma4_text": gemma4.GEMMA4,
+    "t5": encoder_decoders.T5,
+    "mt5": encoder_decoders.MT5,
+    "bart": encoder_decoders.BART,
+    "marian": encoder_decoders.MARIAN,
 }
 
 # The usual pre-trained checkpoint, by family, vocabulary size, width and depth.

@@ -17,6 +17,7 @@ from jaxplain.basics.arrays import as_array, is_traced, namespace
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.models.batch import Batch
 from jaxplain.models.config import Config
+from jaxplain.models.encoder_decoder import decoder_readouts
 from jaxplain.models.families.family import Family
 from jaxplain.models.heads import TaskHead
 from jaxplain.models.row import Row
@@ -213,6 +214,8 @@ class Task(ABC):
 
     def readouts(self, row: Row, output: Outputs | None) -> Int[Array, " S"]:
         """The token of each text whose state gives the output. A rollout starts there."""
+        if self.config.layout.encoder_decoder and not self.reads_every_token:
+            return decoder_readouts(row)
         return row.readout if output is None or output.positions is None else output.positions
 
     @abstractmethod

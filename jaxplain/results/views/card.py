@@ -17,6 +17,7 @@ from jaxplain.results.views import captions, heat, kinds, summaries
 
 SHADES = 10
 _STRONGEST = 3  # words that are named under a map
+_MOST_CELLS = 10_000
 _DIRECTIONS = {"L": "ltr", "R": "rtl", "AL": "rtl"}
 
 
@@ -194,6 +195,14 @@ def choices(record: Explanation, method: str) -> Iterator[Choice]:
             _quotes(record, output, scores) if output else [],
             is_unsupported,
         )
+
+
+def has_alignment(record: Explanation) -> bool:
+    """Whether a response was explained word by word, in a matrix that a page can hold."""
+    by_word = record.response is not None and not any(" " in own.text.strip() for own in record.outputs)
+    return (
+        by_word and len(record.outputs) > 1 and 0 < len(record.outputs) * len(record.sources) <= _MOST_CELLS
+    )
 
 
 def entity_types(record: Explanation) -> list[str]:

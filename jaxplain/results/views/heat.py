@@ -209,3 +209,12 @@ def sources_by_sequence(record: Explanation) -> dict[int, list[Piece]]:
 def coarse_scores(record: Explanation, holder: Explanation | Output, method: str) -> np.ndarray:
     """Of the sources, or without any the words."""
     return over_layers((holder.source_scores if record.sources else holder.word_scores)[method])
+
+
+def alignment(record: Explanation, method: str) -> tuple[list[str], np.ndarray]:
+    """The sources or words that its outputs may rest on, and for each a row of its share in each output."""
+    names, scores = (
+        record.sources or record.words,
+        [coarse_scores(record, own, method) for own in record.outputs],
+    )
+    return names, np.stack([shares(own) for own in scores], -1)

@@ -93,14 +93,32 @@ def plot_interactions(explanation: Explanation, method: str | None = None) -> "F
     check_choice("method with interactions", method, explanation.interactions)
     matrix = heat.shares(explanation.interactions[method])
     rows, columns = explanation.words[: len(matrix)], explanation.words[len(matrix) :]
+    return _plot_grid(explanation, method, matrix, rows, columns)
+
+
+def _plot_grid(
+    explanation: Explanation, method: str, matrix: np.ndarray, rows: list[str], columns: list[str]
+) -> "Figure":
     height = _INCHES_PER_TOKEN * len(rows) + drawing.label_inches(columns) + 1
     figure = drawing.new_figure(_width(columns, rows), height)
     axes = figure.subplots()
-    _add_key(drawing.draw_grid(axes, matrix, heat.largest(matrix)), explanation, method)
+    is_signed = captions.is_signed(explanation, method)
+    _add_key(drawing.draw_grid(axes, matrix, heat.largest(matrix), is_signed), explanation, method)
     drawing.name_rows(axes, rows)
     drawing.name_columns(axes, columns)
     drawing.set_title(axes, captions.caption(explanation, method))
     return figure
+
+
+def plot_alignment(explanation: Explanation, method: str | None = None) -> "Figure":
+    """The sources down the side and the outputs along the foot, with each source's share in each output."""
+    _check_scored(explanation)
+    if not explanation.outputs:
+        raise JaxplainError("This explanation has no outputs. Explain a response with statements='word'.")
+    method = next(iter(explanation.scores)) if method is None else method
+    check_choice("method", method, explanation.scores)
+    (rows, matrix), columns = heat.alignment(explanation, method), [own.text for own in explanation.outputs]
+    return _plot_grid(explanation, method, matrix, rows, columns)
 
 
 def plot_layers(explanation: Explanation, method: str | None = None) -> "Figure":

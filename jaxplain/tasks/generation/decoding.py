@@ -1,7 +1,7 @@
 """Greedy decoding with a key-value cache, for several prompts side by side."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from jaxplain.basics.arrays import entry
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.models.attention.cache import Cache
+from jaxplain.models.config import Config
 from jaxplain.runtime.batching import prompts_at_once
 from jaxplain.runtime.engine import Engine
 from jaxplain.runtime.prefix_tree import capacity_for, tree_of, walk
@@ -21,6 +22,21 @@ from jaxplain.tasks.generation.greedy import NOTHING, decode
 class Written(NamedTuple):
     ids: list[int]
     log_probabilities: Float[np.ndarray, " n"]
+
+
+def written_after(
+    start: int, ids: Int[np.ndarray, " C"], log_probabilities: Float[np.ndarray, " C"]
+) -> Written:
+    new = slice(start, (ids != NOTHING).sum())
+    return Written(ids[new].tolist(), log_probabilities[new].astype(float))
+
+
+def check_can_write(config: Config, prompts: Sized) -> None:
+    if len(prompts) and config.decoding.refused:
+        raise JaxplainError(
+            f"{config.name} sets {' and '.join(config.decoding.refused)} for generation, which jaxplain cannot "
+            "follow. Write the response with transformers, and give it with --response (responses= in Python)."
+        )
 
 
 def _prefilled(
@@ -44,11 +60,7 @@ def generate(
 ) -> list[Written]:
     """For each prompt at `most` so many tokens, without the one that stopped it."""
     config = engine.model.config
-    if len(prompts) and config.decoding.refused:
-        raise JaxplainError(
-            f"{config.name} sets {' and '.join(config.decoding.refused)} for generation, which jaxplain cannot "
-            "follow. Write the response with transformers, and give it with --response (responses= in Python)."
-        )
+    check_can_write(config, prompts)
     lengths = np.array([len(prompt) for prompt in prompts], np.int32)
     ends, stops = lengths + np.array(most, np.int32), np.array(stop_ids, np.int32)
     by_capacity = defaultdict(list)
@@ -72,6 +84,5 @@ def generate(
             given = ids, lengths[filled], ends[filled], stops
             written = map(np.asarray, engine.call(decode, caches, states, *given, rows=size)[:2])
             for number, own, values in zip(members, *written, strict=False):
-                new = slice(lengths[number], (own != NOTHING).sum())
-                responses[number] = Written(own[new].tolist(), values[new].astype(float))
+                responses[number] = written_after(lengths[number], own, values)
     return [responses[number] for number in range(len(prompts))]

@@ -1,7 +1,8 @@
 """The compiled loop of greedy decoding."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from jaxplain.runtime.programs import kept
 from jaxplain.runtime.tree_steps import Nodes, advance
 from jaxplain.tasks.generation.next_token import steered
 
+Caches = TypeVar("Caches")
 NOTHING = -1  # in the place of a token that was not written
 
 
@@ -35,15 +37,20 @@ class _FewRowRules(Rules):
 
 @partial(jax.jit, donate_argnames="caches")
 @kept
-def decode(
+def decode(model: Transformer, caches: Cache, *given: Array) -> tuple[Array, Array, Cache]:
+    return greedy(model, partial(advance, model), caches, *given)
+
+
+def greedy(
     model: Transformer,
-    caches: Cache,
+    advance_one: Callable[[Caches, Nodes, Array], tuple[Caches, Array, Any]],
+    caches: Caches,
     states: Float[Array, "B D"],
     prompts: Int[Array, "B C"],
     lengths: Int[Array, " B"],
     ends: Int[Array, " B"],
     stop_ids: Int[Array, " stops"],
-) -> tuple[Int[Array, "B C"], Float[Array, "B C"], Cache]:
+) -> tuple[Int[Array, "B C"], Float[Array, "B C"], Caches]:
     """From each prompt's last state, its ids continued up to its end or a token that stops it.
 
     Each new token also gets the log-probability that the model gave it, before any steering.
@@ -66,7 +73,7 @@ def decode(
         going, places = ids != NOTHING, (jnp.arange(len(ids)), depths)
         written, values = written.at[places].set(ids, mode="drop"), values.at[places].set(found, mode="drop")
         nodes = Nodes(*(jnp.where(going, own, 0)[:, None] for own in (ids, depths, depths)))
-        caches, states, _ = jax.vmap(partial(advance, model), (0, 0, None))(caches, nodes, nodes.depths.max())
+        caches, states, _ = jax.vmap(advance_one, (0, 0, None))(caches, nodes, nodes.depths.max())
         return written, values, caches, chosen(states[:, 0], written, depths + 1, going), depths + 1
 
     start = (

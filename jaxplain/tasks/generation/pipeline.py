@@ -21,7 +21,7 @@ from jaxplain.results.columns import Columns
 from jaxplain.results.explanation import Output
 from jaxplain.runtime.logit_cache import LogitCache
 from jaxplain.tasks.generation.citations import LEAST_SUPPORT, citations, support
-from jaxplain.tasks.generation.decoding import generate
+from jaxplain.tasks.generation.decoding import Written, generate
 from jaxplain.tasks.generation.likelihoods import with_all_sources, without_sources
 from jaxplain.tasks.generation.statements import statements
 from jaxplain.tasks.generation.task import FUNCTION_WITH_RESPONSE
@@ -169,7 +169,9 @@ class GenerationPipeline(PartsPipeline):
             prompt = self.encoder.prompt(item)
             if not (item.text.strip() and 0 in prompt.tokens["sequence_ids"]):
                 skipped[item.row] = "the text is empty"
-            elif length(prompt.tokens) + (item.response is None) > self.max_length:
+            elif self.encoder.longest_side(prompt) > self.max_length or (
+                item.response is None and self._room(item, prompt) < 1
+            ):
                 skipped[item.row] = too_long
             else:
                 prompts.append((item, prompt))
@@ -189,7 +191,7 @@ class GenerationPipeline(PartsPipeline):
         if item.response is not None or not isinstance(item.target, Contrast) or ends_in_a_call(item):
             return item
         word = item.target.a.strip()
-        if self.encoder.has_chat_template and not item.rendered:
+        if self.config.layout.encoder_decoder or (self.encoder.has_chat_template and not item.rendered):
             return replace(item, response=word)
         prompt = self.encoder.prompt(item).prompt
         is_spaced = _SPACED.fullmatch(prompt[-1:] + word[0]) and not (item.rendered and prompt[-1:] == ">")
@@ -197,21 +199,23 @@ class GenerationPipeline(PartsPipeline):
 
     def _answered(self, prompts: Usable) -> list[Encoded]:
         texts = list(prompts.encoded)
-        rooms = {
-            number: min(item.max_new_tokens or USUAL_NEW_TOKENS, self.max_length - length(text.tokens))
-            for number, (item, text) in enumerate(prompts)
-            if item.response is None
-        }
-        open_ids = [texts[number].tokens["input_ids"] for number in rooms]
-        written = generate(self.engine, open_ids, list(rooms.values()), self.config.stop_ids)
+        rooms = {number: self._room(*own) for number, own in enumerate(prompts) if own[0].response is None}
+        written = self._generated([texts[number] for number in rooms], list(rooms.values()))
         for (number, room), (ids, log_probabilities) in zip(rooms.items(), written, strict=True):
             text = self.encoder.answered(texts[number], ids, log_probabilities)
+            is_cut = len(ids) + bool(self.config.decoding.forced_eos_token_id) >= room
             texts[number] = (
-                replace(text, notes=(*text.notes, self._unfinished_note(text))) if len(ids) == room else text
+                replace(text, notes=(*text.notes, self._unfinished_note(text))) if is_cut else text
             )
         return texts
 
+    def _room(self, item: Item, text: Encoded) -> int:
+        return min(item.max_new_tokens or USUAL_NEW_TOKENS, self.max_length - length(text.tokens))
+
+    def _generated(self, texts: Sequence[Encoded], rooms: Sequence[int]) -> list[Written]:
+        return generate(self.engine, [own.tokens["input_ids"] for own in texts], rooms, self.config.stop_ids)
+
     def _unfinished_note(self, text: Encoded) -> str:
-        if length(text.tokens) == self.max_length:
+        if self.encoder.longest_side(text) == self.max_length:
             return f"A response stops at the limit of {self.max_length:,} tokens in all. Shorten its context."
         return "A response stops before the model has ended it. Raise --max-new-tokens (max_new_tokens) for more."
