@@ -19,10 +19,12 @@ nav:
       - explaining.md
       - generation.md
       - citations.md
+      - encoder-decoders.md
       - tasks.md
       - choosing.md
       - debugging.md
       - serving.md
+      - patching.md
   - Evaluate and publish:
       - metrics.md
       - figures.md

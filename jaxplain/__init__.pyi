@@ -40,6 +40,9 @@ from .methods.interactions import bilrp as bilrp
 from .methods.interactions import integrated_jacobians as integrated_jacobians
 from .methods.iterative import iterative_removal as iterative_removal
 from .methods.passes.intermediates import intermediates as intermediates
+from .methods.patching.effects import effects as effects
+from .methods.patching.faithfulness import circuit_faithfulness as circuit_faithfulness
+from .methods.patching.patched import patched_logits as patched_logits
 from .methods.perturbations import lime as lime
 from .methods.perturbations import occlusion as occlusion
 from .methods.perturbations import random as random
@@ -90,11 +93,15 @@ from .models.targets.target import at as at
 from .models.targets.target import contrast as contrast
 from .models.transformer import Transformer as Transformer
 from .models.wrapped import tap as tap
+from .results.circuits import Circuit as Circuit
+from .results.circuits import load_circuit as load_circuit
 from .results.explanation import Explanation as Explanation
 from .results.explanation import Output as Output
 from .results.explanations import Explanations as Explanations
 from .results.explanations import load_results as load_results
 from .results.report import Report as Report
+from .results.views.inside_plots import plot_attention as plot_attention
+from .results.views.inside_plots import plot_effects as plot_effects
 from .results.views.plots import plot_alignment as plot_alignment
 from .results.views.plots import plot_correlations as plot_correlations
 from .results.views.plots import plot_curves as plot_curves

@@ -76,7 +76,7 @@ def checkpoint(family="bert", head="classifier"):
 
 @cache
 def tokenizer(family="bert"):
-    return jx.load_tokenizer(checkpoint(family))
+    return jx.load_tokenizer(checkpoint(family, "lm" if family == "marian" else "classifier"))
 
 
 @cache

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from bench.report.update import pages
+from jaxplain import load_tokenizer
 from jaxplain.cli import backend
 from jaxplain.cli.app import main
 from jaxplain.cli.options import DEFAULT_MODEL
@@ -49,6 +50,8 @@ def stand_ins():
         "cross-encoder/ms-marco-MiniLM-L6-v2": (checkpoint("bert", "one_logit"), {}),
         "cross-encoder/nli-MiniLM2-L6-H768": (checkpoint(), named("contradiction", "entailment", "neutral")),
         "sentence-transformers/all-MiniLM-L6-v2": (embedder_folder(), {}),
+        "google-t5/t5-small": (checkpoint("t5", "lm"), {"max_length": 6}),
+        "openai-community/gpt2": (checkpoint("gpt2", "lm"), {}),
         "HuggingFaceTB/SmolLM2-135M-Instruct": (checkpoint("llama", "lm"), {"max_position_embeddings": 512}),
     }
 
@@ -61,6 +64,9 @@ def workplace(tmp_path, monkeypatch):
     for name, (folder, changes) in stand_ins().items():
         path = Path(shutil.copytree(folder, name)) / "config.json"
         path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    names = load_tokenizer(gpt2 := "openai-community/gpt2")
+    names.add_tokens([" Mary", " John", " Anna", " Paul", " Tom"])
+    names.save_pretrained(gpt2)
     for name, content in FILES.items():
         Path(name).write_text(content, encoding="utf-8")
     known = set(all_methods()) | set(METRICS)

@@ -13,7 +13,9 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 MODELS = {"question_answering": ("bert", "qa"), "wrong_answer": ("llama", "lm")}
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", [own for own in NOTEBOOKS if own.stem != "circuit"], ids=lambda own: own.stem
+)
 def test_runs(path, tmp_path, monkeypatch):
     (data := tmp_path / "data").mkdir()
     for split in ("train", "validation"):
@@ -43,3 +45,12 @@ def test_runs(path, tmp_path, monkeypatch):
     assert any("image/png" in data for data in shown) == any(
         "plot_" in cell.source for cell in notebook.cells
     )
+
+
+@pytest.mark.hub
+@pytest.mark.exhaustive
+def test_the_circuit_is_found_in_gpt2(tmp_path):
+    notebook = nbformat.read(NOTEBOOKS[0].with_stem("circuit"), 4)
+    nbclient.execute(notebook, cwd=str(tmp_path))
+    learnt = notebook.cells[-1].outputs[-1].data["text/plain"]
+    assert "'9.9'" in learnt and learnt.count(",") < 40

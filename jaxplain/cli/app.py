@@ -15,6 +15,7 @@ from jaxplain.cli.options import (
     Finetune,
     FitAt2,
     Limit,
+    Patch,
     Serve,
     TopWords,
     Wrong,
@@ -73,6 +74,14 @@ def serve(given: Serve) -> None:
     from jaxplain.cli.serving import serve_model
 
     serve_model(given)
+
+
+@_command
+def patch(given: Patch) -> None:
+    """Find which heads, neurons or edges carry a prediction."""
+    from jaxplain.cli.patching import patch_texts
+
+    patch_texts(given)
 
 
 @_command

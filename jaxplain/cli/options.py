@@ -275,3 +275,20 @@ class FindHeads(OnCorpus):
     only: Annotated[Literal["positional", "syntactic"] | None, _ablation("Keep one kind of head.")] = None
     shuffle: Annotated[bool, _ablation("Keep as many heads, at random.", "--random")] = False
     corrupt: Annotated[float, _ablation("Let this share of the masked heads back in.", min=0, max=1)] = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Patch:
+    texts: Annotated[list[str], typer.Argument(help="Texts, each in quotes.")]
+    against: Annotated[list[str], option("The text that a patch comes from, for each; or zero or mean.")]
+    model: Annotated[str, option("A Hugging Face name or folder.", "--model", "-m")] = DEFAULT_MODEL
+    target: Annotated[list[str] | None, option("A class or a next word: one, or one for each text.")] = None
+    foil: Annotated[list[str] | None, option("A class or word whose logit is taken from the target's.")] = (
+        None
+    )
+    of: Annotated[Literal["heads", "neurons", "residual", "edges"], option("The parts to patch.")] = "heads"
+    method: Annotated[Literal["gradient", "integrated", "lrp", "exact"], option("How.")] = "gradient"
+    top: Annotated[int, option("How many parts to print, or to save as a circuit.", min=1)] = 10
+    output: Annotated[
+        str | None, option("A .png, .svg or .pdf figure, or a .json file for the circuit.", "--output", "-o")
+    ] = None

@@ -17,12 +17,15 @@ from jaxplain.basics.places import as_place
 from jaxplain.basics.platforms import platform
 from jaxplain.explainer.earlier_runs import ResumableRun
 from jaxplain.explainer.evaluator import Evaluator
+from jaxplain.explainer.patching import effects_of
 from jaxplain.explainer.reporting import build_report, described_run
 from jaxplain.explainer.request import Evaluate, Explain, FitAt2, Predict, Prompts, taking_request
 from jaxplain.explainer.warming_up import requests_up_to
 from jaxplain.inputs.rows import Item
 from jaxplain.inputs.text.encoding import Tokenizer
 from jaxplain.methods.head_masks.weights import save_head_weights
+from jaxplain.methods.patching.effects import Estimate
+from jaxplain.methods.patching.patched import Parts
 from jaxplain.methods.scoring.binding import BoundMethod, MethodSpecs, read_methods
 from jaxplain.methods.scoring.meaning import notes_on, objectives_of, signed_methods
 from jaxplain.metrics.registry import MetricSpecs
@@ -38,6 +41,7 @@ from jaxplain.models.config import Precision, WeightType
 from jaxplain.models.heads import LMHead
 from jaxplain.models.running import check_model
 from jaxplain.models.transformer import Transformer
+from jaxplain.results.circuits import Effects
 from jaxplain.results.columns import Chunk, InChunks
 from jaxplain.results.explanation import Explanation
 from jaxplain.results.explanations import Explanations
@@ -282,6 +286,22 @@ class Explainer:
         if output is not None and self._hosts.index == 0:
             save_head_weights(weights, config.name, output)
         return weights
+
+    def effects(
+        self,
+        texts: Prompts,
+        against: Any,
+        target: Any = None,
+        *,
+        of: Parts = "heads",
+        method: Estimate = "gradient",
+    ) -> Effects:
+        """What it does to each text's target when one part of the model takes its value from the text `against` it.
+
+        `against` may also be "zero" or "mean". A language model's target is the next word, or a contrast of two,
+        for all texts or for each. `of` and `method` are those of `jaxplain.effects`.
+        """
+        return effects_of(self._pipeline, texts, against, target, of, method)
 
     @cached_property
     def _lm_head(self) -> LMHead:

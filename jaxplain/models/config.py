@@ -210,6 +210,11 @@ class Config:
         return self.predicts_next_token and self.layout.causal
 
     @property
+    def has_one_stream(self) -> bool:
+        """Whether a block's input is all that the blocks from there on need."""
+        return not (self.token_input_width or self.encoder_layers) and self.for_block(-1).keys_from is None
+
+    @property
     def pools(self) -> bool:
         return self.layout.mean_pooling and not self.reads_every_token
 

@@ -16,6 +16,8 @@ Kind = Literal[
     "context",
     "column_sums",
     "preactivation",
+    "neurons",
+    "fed_forward",
     "embeddings",
     "embedded",
     "routing",
@@ -28,10 +30,14 @@ Value = TypeVar("Value")
 @jax.tree_util.register_dataclass
 @dataclass(eq=False)
 class Taps:
-    """Records the value at each site and adds its probe there: a zero to differentiate by."""
+    """Records the value at each site and adds its probe there: a zero to differentiate by.
+
+    A patch is a weight, and another value towards which it moves the site's own.
+    """
 
     probes: dict[Site, Array] = field(default_factory=dict)
     dropout_key: PRNGKeyArray | None = None
+    patches: dict[Site, tuple[Array, Array]] = field(default_factory=dict)
     seen: dict[Site, Any] = field(default_factory=dict)
 
     def record(self, kind: Kind, layer: int, x: Value) -> Value:
@@ -39,15 +45,21 @@ class Taps:
         return x
 
     def __call__(self, kind: Kind, layer: int, x: Array) -> Array:
+        if (kind, layer) in self.patches:
+            weight, other = self.patches[kind, layer]
+            x = (1 - weight) * x + weight * other
         self.record(kind, layer, x)
         return x + self.probes[kind, layer] if (kind, layer) in self.probes else x
 
     def renumbered(self, layer: int, number: int) -> "Taps":
         """Those inside one block, as if it were another."""
-        inside: dict[Site, Array] = {
-            (kind, number): own for (kind, at), own in self.probes.items() if at == layer and kind != "hidden"
-        }
-        return Taps(inside, self.dropout_key)
+
+        def inside(sites: dict[Site, Value]) -> dict[Site, Value]:
+            return {
+                (kind, number): own for (kind, at), own in sites.items() if at == layer and kind != "hidden"
+            }
+
+        return Taps(inside(self.probes), self.dropout_key, inside(self.patches))
 
     def take_over(self, inner: "Taps", layer: int) -> None:
         """What `renumbered` taps have seen, and where their dropout has got to."""

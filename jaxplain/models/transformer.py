@@ -136,6 +136,15 @@ class Transformer(nnx.Module):
         states = normed(self.offset_norm, self.offsets(rows), Rules(self.config))
         return Places(mask, buckets, offset_states=states, key_weights=row.key_weights)
 
+    def places_in(self, row: Row, rules: Rules) -> dict[Reach, Places]:
+        layers = {
+            own.reach: layer for layer, block in enumerate(self.blocks) for own in block.branches if own.reach
+        }
+        return {
+            reach: self._places(row, reach, rules.in_block(layer), self.offset_bias)
+            for reach, layer in layers.items()
+        }
+
     def _through(
         self,
         layers: range,
@@ -177,17 +186,11 @@ class Transformer(nnx.Module):
         """
         config, row = self.config, row.apart()
         prune = prune and config.reads_one_token
-        if first and (config.token_input_width or config.for_block(-1).keys_from is not None):
+        if first and not config.has_one_stream:
             raise JaxplainError(
                 f"The blocks of {config.name} read more than one hidden state. Choose another method."
             )
-        layers = {
-            own.reach: layer for layer, block in enumerate(self.blocks) for own in block.branches if own.reach
-        }
-        places = {
-            reach: self._places(row, reach, rules.in_block(layer), self.offset_bias)
-            for reach, layer in layers.items()
-        }
+        places = self.places_in(row, rules)
         starts = range(config.width, x.shape[-1], config.token_input_width or 1)
         x, *token_inputs = jnp.split(x, list(starts), -1) if starts else [x]
         rules, lent = replace(rules, membership=row.membership), partial(self._lent, token_inputs, taps)

@@ -82,8 +82,8 @@ class AtTokens(Task):
                 f"{self.config.name} predicts at tokens. Give {self.index_description} as target."
             )
         else:
-            return usual and _as_one_output(usual)
-        return _as_one_output(terms)
+            return usual and as_one_output(usual)
+        return as_one_output(terms)
 
     def _checked(self, target: At, texts: int) -> At:
         index = _broadcast(target, texts)
@@ -142,7 +142,7 @@ class AtTokens(Task):
         return log_odds_of(jnp.where(output.counted, terms, 0).sum(-1))
 
 
-def _as_one_output(terms: Outputs) -> Outputs:
+def as_one_output(terms: Outputs) -> Outputs:
     """From [B, M] to [B, S, K, M]."""
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.int32)[:, None, None], terms)
 

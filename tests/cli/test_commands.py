@@ -278,3 +278,23 @@ def test_candidates(jaxplain):
     asked = "the film", "-m", "nli", "--candidate", "good", "--candidate", "bad", "--template", "it is {}"
     (expected,) = jx.Explainer("nli").predict("the film", candidates=["good", "bad"], template="it is {}")
     assert f"{expected.label} ({expected.probability:.3f})" in jaxplain("explain", *asked)[0]
+
+
+@pytest.mark.slow
+def test_patch_prints_the_strongest_heads_and_saves_them(jaxplain, tmp_path):
+    path = tmp_path / "circuit.json"
+    output, _ = jaxplain(
+        "patch",
+        "the film is good",
+        "--against",
+        "the plot is dull",
+        "--top",
+        "3",
+        "-o",
+        path,
+        "-m",
+        checkpoint(),
+    )
+    found = explainer(progress=False).effects("the film is good", "the plot is dull")
+    assert [line.split()[1] for line in output.splitlines()[1:4]] == [name for name, _ in found.top(3)]
+    assert "faithfulness" in output and (jx.load_circuit(path).effects != 0).sum() == 3

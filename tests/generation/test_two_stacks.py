@@ -46,7 +46,9 @@ def test_a_text_scores_the_same_alone_padded_and_packed(family, head, names):
     )
     asked = {"responses": RESPONSES} if head == "lm" else {}
     results = own.explain(TEXTS, methods, **asked, **({"statements": "paragraph"} if asked else {}))
-    batch = jx.encode(own.tokenizer, TEXTS, sources="word" if asked else None, **asked)
+    batch = jx.encode(
+        jx.load_tokenizer(checkpoint(family, head)), TEXTS, sources="word" if asked else None, **asked
+    )
     places = batch.pop("response_positions", None)
     left = on_the_left(batch) | ({"response_positions": places} if asked else {})
     # On the host a source is deleted as text, which a batch does not have.
@@ -101,7 +103,7 @@ def test_scores_have_a_gradient_under_jit(x64):
     batch = jx.encode(jx.load_tokenizer(checkpoint("t5", "lm")), TEXTS, responses=RESPONSES)
     total = jax.jit(lambda params, batch: (jx.attcat(params, batch) ** 2).sum())
     moved = [jax.tree.map(lambda x, step=step: x * (1 + step), params) for step in (1e-6, -1e-6)]
-    slope = sum(map(np.vdot, jax.tree.leaves(jax.grad(total)(params, batch)), jax.tree.leaves(params)))
+    slope = sum(map(jax.numpy.vdot, jax.tree.leaves(jax.grad(total)(params, batch)), jax.tree.leaves(params)))
     assert slope == pytest.approx((total(moved[0], batch) - total(moved[1], batch)) / 2e-6, rel=1e-4)
 
 

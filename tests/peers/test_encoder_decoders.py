@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::jaxplain.basics.errors.Jaxplain
 
 TEXTS = ["the film is good and the cast was not dull, a fine plot", ">>de<< who lives in paris"]
 RESPONSES = ["it was not dull", "ann lives in paris. the plot is bad"]
-STEERING = {"forced_bos_token_id": 0, "no_repeat_ngram_size": 2, "min_length": 4, "repetition_penalty": 1.5}
+STEERING = {"forced_bos_token_id": 2, "no_repeat_ngram_size": 2, "min_length": 4, "repetition_penalty": 1.5}
 
 
 def peer_of(folder, kind=hf.AutoModelForSeq2SeqLM):
@@ -42,7 +42,7 @@ def check_writer(folder, texts, responses):
     )
     for text, response, ours, explained in zip(texts, responses, written, given, strict=True):
         inputs = tokenizer(text, return_tensors="pt")
-        (ids,) = peer.generate(**inputs, max_new_tokens=12, do_sample=False).tolist()
+        (ids,) = peer.generate(**inputs, max_new_tokens=12, do_sample=False, use_cache=False).tolist()
         ids = inputs.input_ids[0].tolist() + (ids[:-1] if ids[-1] == tokenizer.eos_token_id else ids)
         known = tokenizer.convert_ids_to_tokens([own for own in ids if own < len(tokenizer)])
         assert list(filter(None, ours.tokens)) == known
@@ -75,7 +75,7 @@ def check_classifier(folder, text, pair):
 def test_text_probability_and_gradient(family, tmp_path):
     folder = shutil.copytree(checkpoint(family, "lm"), tmp_path / family)
     if family == "bart":
-        settings = STEERING | {"decoder_start_token_id": 2, "eos_token_id": 2, "bos_token_id": 0}
+        settings = STEERING | {"decoder_start_token_id": 3, "eos_token_id": 3, "forced_eos_token_id": 3}
         (folder / "generation_config.json").write_text(json.dumps(settings))
     check_writer(folder, TEXTS, RESPONSES)
     jx.save_model(params := jx.load_model(folder), tmp_path / "saved", tokenizer := jx.load_tokenizer(folder))

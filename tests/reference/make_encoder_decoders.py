@@ -21,7 +21,14 @@ SETTINGS = {
     "t5": _T5
     | {"num_decoder_layers": 1, "relative_attention_num_buckets": 8, "relative_attention_max_distance": 12},
     "mt5": _T5 | {"num_layers": 1, "num_decoder_layers": 2},
-    "bart": _BART,
+    "bart": _BART
+    | {
+        "pad_token_id": 0,
+        "bos_token_id": 2,
+        "eos_token_id": 3,
+        "decoder_start_token_id": 3,
+        "forced_eos_token_id": 3,
+    },
     "marian": _BART
     | {
         "scale_embedding": True,
@@ -62,7 +69,11 @@ def main():
     kinds = {"lm": hf.AutoModelForSeq2SeqLM, "classifier": hf.AutoModelForSequenceClassification}
     for family in ENCODER_DECODERS:
         for head in list(kinds)[: 1 + (family != "marian")]:
-            settings = SETTINGS[family] | {"vocab_size": VOCABULARY_SIZE, "num_labels": 3}
+            size = len(json.loads((FOLDER / "marian" / "vocab.json").read_text()))
+            settings = SETTINGS[family] | {
+                "vocab_size": size if family == "marian" else VOCABULARY_SIZE,
+                "num_labels": 3,
+            }
             model = kinds[head].from_config(hf.AutoConfig.for_model(family, **settings))
             weights = [*model.named_parameters(), *model.named_buffers()]
             shapes = {name: list(own.shape) for name, own in weights if own.requires_grad or "bias" in name}

@@ -13,6 +13,7 @@ from jaxplain.basics.atomic import write_lines
 from jaxplain.basics.errors import JaxplainError, check_choice, check_format_version, warn
 from jaxplain.basics.places import local_path
 from jaxplain.models.config import Config
+from jaxplain.results.circuits import Circuit, load_circuit
 
 FORMAT = 1
 
@@ -88,10 +89,14 @@ def load_head_mask(path: str | Path) -> HeadMask:
 
 
 def head_mask_array(given: Any, config: Config) -> Float[Array | np.ndarray, "L H"]:
-    """From an array, a HeadMask or a file's path."""
-    given = load_head_mask(given) if isinstance(given, str | Path) else given
+    """From an array, a HeadMask, a Circuit or a file's path."""
+    if isinstance(given, str | Path):
+        try:
+            given = load_circuit(given)
+        except JaxplainError:
+            given = load_head_mask(given)
     mask = as_array("head_mask", given)
-    owner = f"is for {given.model} and " if isinstance(given, HeadMask) else ""
+    owner = f"is for {given.model} and " if isinstance(given, HeadMask | Circuit) else ""
     if mask.shape != (config.layers, config.heads):
         raise JaxplainError(
             f"The head mask {owner}has shape {mask.shape}, but {config.name} has {config.layers} blocks of "
@@ -99,7 +104,7 @@ def head_mask_array(given: Any, config: Config) -> Float[Array | np.ndarray, "L 
         )
     if not is_traced(mask) and not np.isin(mask, (0, 1)).all():
         raise JaxplainError("The head mask holds values other than 0 and 1. Use 1 for a head to keep.")
-    if isinstance(given, HeadMask) and Path(given.model).name != Path(config.name).name:
+    if isinstance(given, HeadMask | Circuit) and Path(given.model).name != Path(config.name).name:
         warn(f"The head mask was found on {given.model}, not {config.name}. Heads differ between models.")
     # A traced mask cannot be refused.
     return namespace(mask).where((mask == 0) | (mask == 1), mask, np.nan).astype(config.float_type)

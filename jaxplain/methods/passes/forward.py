@@ -28,6 +28,7 @@ class Tensors(NamedTuple):
     routing: Mapping[
         int, tuple[Int[Array, "T K"], Float[Array, "T K"]]
     ] = {}  # of a forward pass: experts, weights
+    head_outputs: Mapping[int, Float[Array, "H n d"]] = {}  # when pruned, the last has only the readouts
     attention: Mapping[int, ToAttention] = {}  # of a backward pass; read through `Forward.attention`
 
 
@@ -136,4 +137,5 @@ class Forward:
             by_block("values"),
             by_block("attention_input"),
             by_block("routing"),
+            by_block("context"),
         )

@@ -17,7 +17,7 @@ from jaxplain.models.batch import Batch, is_single, read_batch
 from jaxplain.models.config import Config
 from jaxplain.models.meshes import on_any_mesh
 from jaxplain.models.row import Row
-from jaxplain.models.running import check_model, of_only_text
+from jaxplain.models.running import check_loaded, check_model, of_only_text
 from jaxplain.models.targets.target import Target, TargetLike, is_in_range, split
 from jaxplain.models.targets.task import task_of
 from jaxplain.models.transformer import Transformer
@@ -32,17 +32,25 @@ class Intermediates(NamedTuple):
     attention_gradients: Float[Array, "B L H T T"] | None = None
     hidden_gradients: Float[Array, "B L+1 T D"] | None = None
     routing: Float[Array, "B L T E"] | None = None  # each expert's weight, which is 0 where it was not chosen
+    head_outputs: Float[Array, "B L H T d"] | None = None  # before the block's output matrix
 
 
 @on_any_mesh
 def intermediates(
-    params: Transformer, batch: Batch, target: TargetLike = None, gradients: bool = False
+    params: Transformer,
+    batch: Batch,
+    target: TargetLike = None,
+    gradients: bool = False,
+    *,
+    head_outputs: bool = False,
 ) -> Intermediates:
     """Logits, attention and hidden states, and on request the target's gradients by them.
 
     For question answering the gradients are those of the start logit plus the end logit.
     """
     check_model(params)
+    if head_outputs:
+        check_loaded(params, "head_outputs")
     rows = read_batch(batch, params.config)
     config = params.config
     bytes_a_pair = (
@@ -52,14 +60,14 @@ def intermediates(
         "intermediates", rows.width, len(rows.segments), bytes_a_pair, "a method such as gradsam"
     )
     chosen = task_of(config).read_target(target, rows, batch) if gradients else None
-    result = _intermediates(params, rows, chosen, bool(gradients))
+    result = _intermediates(params, rows, chosen, bool(gradients), bool(head_outputs))
     return entry(result, 0) if is_single(batch) else result
 
 
-@partial(jax.jit, static_argnames="gradients")
-def _intermediates(model: Transformer, rows: Row, target: Target, gradients: bool) -> Intermediates:
+@partial(jax.jit, static_argnums=(3, 4))
+def _intermediates(model: Transformer, rows: Row, target: Target, *wanted: bool) -> Intermediates:
     outputs, function = split(target)
-    return jax.vmap(lambda row, own: _of_row(model, row, function or own, gradients))(rows, outputs)
+    return jax.vmap(lambda row, own: _of_row(model, row, function or own, *wanted))(rows, outputs)
 
 
 def _routing(tensors: Tensors, config: Config) -> Float[Array, "L T E"]:
@@ -70,7 +78,17 @@ def _routing(tensors: Tensors, config: Config) -> Float[Array, "L T E"]:
     return weights
 
 
-def _of_row(model: Transformer, row: Row, target: Target, gradients: bool) -> Intermediates:
+def _head_outputs(tensors: Tensors, row: Row, config: Config) -> Float[Array, "L H T d"]:
+    widest = max(config.for_block(layer).head_width for layer in range(config.layers))
+    outputs = jnp.zeros((config.layers, config.heads, row.width, widest), config.float_type)
+    for layer, own in tensors.head_outputs.items():
+        outputs = outputs.at[layer, ..., : own.shape[-1]].set(jnp.where(row.real[:, None], own, 0))
+    return outputs
+
+
+def _of_row(
+    model: Transformer, row: Row, target: Target, gradients: bool, head_outputs: bool
+) -> Intermediates:
     def stacked(tensors: Tensors, *passes: Gradients) -> tuple[Array, Array]:
         """Attention and hidden states, or with a pass their gradients."""
         matrices = [jnp.zeros((config.heads, row.width, row.width), config.float_type)] * config.layers
@@ -84,9 +102,10 @@ def _of_row(model: Transformer, row: Row, target: Target, gradients: bool) -> In
     forward = forward_pass(model, row, GradientRules(config), prune=False)
     values = (of_only_text(model, row, model.all_logits(forward.logits)), *stacked(forward.tensors))
     routing = _routing(forward.tensors, config) if config.routing else None
+    heads = _head_outputs(forward.tensors, row, config) if head_outputs else None
     if not gradients:
-        return Intermediates(*values, routing=routing)
+        return Intermediates(*values, routing=routing, head_outputs=heads)
     _, target = task_of(config).resolve(model, forward.logits, row, target)
     seed = summed_over_outputs(lambda output: Run(model, row, output, config).seed(forward.logits), target)
     sent = forward.backward(jnp.where(is_in_range(target, row, config), seed, jnp.nan))
-    return Intermediates(*values, *stacked(sent, sent), routing)
+    return Intermediates(*values, *stacked(sent, sent), routing, heads)

@@ -73,7 +73,9 @@ class TwoStackForward(Forward):
         return self._sides[layer][0].row.width, self._sides[layer][1].row.width
 
     def _gather(self, words: Array, at: dict[Site, Any]) -> Tensors:
-        of_states = (site for site in at if site[0] in ("hidden", "attention_input"))
-        return super()._gather(
-            words, at | {site: self._sides[site[1]][0].placed(at[site]) for site in of_states}
-        )
+        placed = {
+            (kind, layer): self._sides[layer][0].placed(own, -2)
+            for (kind, layer), own in at.items()
+            if kind in ("hidden", "attention_input", "context")
+        }
+        return super()._gather(words, at | placed)

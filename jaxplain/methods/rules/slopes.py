@@ -72,6 +72,15 @@ class AttnLRPRules(_SecantRules):
         return _scaled_back(gate * x, 1 / 2)
 
 
+class RelevancePatchingRules(_SecantRules):
+    """Jafari et al. (2025): attention keeps its gradient, since a patch also acts through queries and keys."""
+
+    ordinary = (*_SecantRules.ordinary, "attend")
+
+    def gate(self, gate: Array, x: Array) -> Array:
+        return _scaled_back(gate * x, 1 / 2)
+
+
 class ConservativeRules(_SecantRules):
     """Ali et al. (2022): attention and gates are constants."""
 

@@ -61,10 +61,13 @@ class Attention(Branch):
         taps: Taps,
         only: Int[Array, " S"] | None,
     ) -> Float[Array, "T_or_S D"]:
-        config = rules.config
-        x = taps("attention_input", rules.layer, x) if config.layout.pre_norm else rules.fork(x)
-        projected = self._projected(x, rules)
-        heads = self._heads(projected, places[self.reach], rules, taps)
+        x = taps("attention_input", rules.layer, x) if rules.config.layout.pre_norm else rules.fork(x)
+        return self.from_projected(self._projected(x, rules), places[self.reach], rules, taps, only)
+
+    def from_projected(
+        self, projected: Projected, places: Places, rules: Rules, taps: Taps, only: Int[Array, " S"] | None
+    ) -> Float[Array, "T_or_S D"]:
+        config, heads = rules.config, self._heads(projected, places, rules, taps)
         taps.record("heads", rules.layer, heads)
         if only is not None:
             rules = rules.at_readouts()

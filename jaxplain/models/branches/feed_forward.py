@@ -42,4 +42,5 @@ class FeedForward(Branch):
         z, activation = rules.linear(self.up, x), ACTIVATIONS[rules.config.activation]
         z, gated = jnp.split(z, 2, -1) if rules.config.layout.gated else (z, None)
         z = rules.activation(activation, taps("preactivation", rules.layer, z))
-        return rules.linear(self.down, z if gated is None else rules.gate(z, gated))
+        neurons = taps("neurons", rules.layer, z if gated is None else rules.gate(z, gated))
+        return taps.record("fed_forward", rules.layer, rules.linear(self.down, neurons))

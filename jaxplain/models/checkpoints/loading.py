@@ -134,6 +134,11 @@ def load_model(
         raise JaxplainError(
             f"{config.name} is an encoder-decoder, which can only write or classify. Choose another."
         )
+    end = dict(config.special_ids).get("sep")
+    if config.layout.encoder_decoder and config.labels and end not in (None, raw.get("eos_token_id", end)):
+        raise JaxplainError(
+            f"{config.name} classifies at its eos_token_id, which is not its tokenizer's. Correct it."
+        )
     if config.layout.causal and not config.reads_every_token:
         # A fresh head gets the id that saving will write, so that it reads the same token afterwards.
         pad = raw.get("pad_token_id")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jaxplain.basics.arrays import as_array
 from jaxplain.basics.errors import JaxplainError, check_count
 from jaxplain.basics.looping import map_first
 from jaxplain.models.config import Config
@@ -113,16 +114,21 @@ class Contrast:
     b: Any
 
     def __call__(self, logits: Float[Array, " C"]) -> Float[Array, ""]:
+        if np.ndim(self.a) or np.ndim(self.b):
+            raise JaxplainError("Only the next token takes a contrast for each text. Give two classes.")
         if max(self.a, self.b) >= len(logits):
             raise JaxplainError(f"contrast({self.a}, {self.b}) is out of range. Give 0 to {len(logits) - 1}.")
         return logits[self.a] - logits[self.b]
 
 
-def contrast(a: int | str, b: int | str) -> LogitFunction:
+def contrast(a: Any, b: Any) -> LogitFunction:
     """A target that asks why `a` rather than `b`: the difference of their logits.
 
-    They are classes, by index or name. For a language model they are words, or in a pure function token ids.
+    They are classes, by index or name. For a language model they are words, or in a pure function token ids:
+    one for all texts, or of the next token one for each.
     """
+    if all(hasattr(own, "__len__") and not isinstance(own, str) and np.ndim(own) for own in (a, b)):
+        return Contrast(as_array("target", a)[:, None], as_array("target", b)[:, None])
     for own in (a, b):
         if not isinstance(own, str):
             check_count("A class of contrast", own, least=0)

@@ -132,7 +132,7 @@ class GenerationPipeline(PartsPipeline):
         return super()._with_notes(usable, notes, columns)
 
     def check(self, item: Item) -> None:
-        self._prompts([item])
+        self.prompts([item])
 
     def tokens_needed(self, item: Item) -> int:
         to_write = (item.max_new_tokens or USUAL_NEW_TOKENS) if item.response is None else 0
@@ -147,14 +147,14 @@ class GenerationPipeline(PartsPipeline):
             return super().explain(items, asked)
         if any(item.response is not None for item in items):
             raise JaxplainError(FUNCTION_WITH_RESPONSE)
-        prompts, skipped = self._prompts(items)
+        prompts, skipped = self.prompts(items)
         chunk = self._left_out(items, skipped)
         if prompts:
             scored = Pipeline.scores(self, prompts.texts, asked, asked.function)
             chunk += self._recorded(prompts, scored, score_columns(prompts.texts, scored.scores))
         return chunk
 
-    def _prompts(self, items: Sequence[Item]) -> tuple[Usable, dict[int, str]]:
+    def prompts(self, items: Sequence[Item]) -> tuple[Usable, dict[int, str]]:
         prompts, skipped = [], {}
         too_long = f"it has more than {self.max_length:,} tokens with its response"
         too_long += f"{self.config.limit_reason}. Shorten its context"
@@ -178,7 +178,7 @@ class GenerationPipeline(PartsPipeline):
         return self._fitting(Usable.of(prompts)), skipped
 
     def _tokenised(self, items: Sequence[Item]) -> tuple[Usable, dict[int, str]]:
-        usable, (prompts, skipped) = [], self._prompts(items)
+        usable, (prompts, skipped) = [], self.prompts(items)
         for (item, _), text in zip(prompts, self._answered(prompts), strict=True):
             if (text.response or "").strip() and RESPONSE in text.tokens["sequence_ids"]:
                 usable.append((item, text))

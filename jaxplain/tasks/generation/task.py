@@ -27,6 +27,7 @@ from jaxplain.models.targets.target_function import LogitFunction, as_it_is_now
 from jaxplain.models.targets.task import Logits, Scalar, check_range, from_log_odds
 from jaxplain.models.transformer import Transformer
 from jaxplain.runtime.outputs import FEWEST_TERMS
+from jaxplain.tasks.at_tokens import as_one_output
 from jaxplain.tasks.language_model import LanguageModel
 
 FUNCTION_WITH_RESPONSE = (
@@ -57,6 +58,12 @@ class Generation(LanguageModel):
         return self.terms_in(At(positions), rows)
 
     def read_target(self, target: TargetLike, rows: Row, batch: Batch) -> Target:
+        is_class = not (target is None or callable(target) or isinstance(target, At))
+        if is_class and batch.get("response_positions") is None:
+            chosen = self._checked(
+                At(rows.readout, as_array("target", target)[..., None]), len(rows.segments)
+            )
+            return as_one_output(Outputs(chosen.classes, chosen.positions))
         if isinstance(target, Contrast) or not callable(target):
             return super().read_target(target, rows, batch)
         if batch.get("response_positions") is not None:
