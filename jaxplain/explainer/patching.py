@@ -14,7 +14,6 @@ from jaxplain.methods.patching.edges import edge_names
 from jaxplain.methods.patching.effects import Estimate, effects
 from jaxplain.methods.patching.faithfulness import circuit_faithfulness
 from jaxplain.methods.patching.patched import Parts, shape_of
-from jaxplain.models.running import check_loaded
 from jaxplain.models.targets.target import Contrast, contrast
 from jaxplain.results.circuits import Effects
 from jaxplain.tasks.classification.pipeline import ClassifierPipeline
@@ -25,12 +24,9 @@ from jaxplain.tasks.pipeline import Pipeline
 def _read(pipeline: Pipeline, texts: Any) -> tuple[list[Item], list[Tokens]]:
     listed = [texts] if isinstance(texts, str) else texts
     items = [check_texts(Item(row, own), takes_chats=True, writes=False) for row, own in enumerate(listed)]
-    usable, skipped = (
-        pipeline.prompts(items) if isinstance(pipeline, GenerationPipeline) else pipeline.encode(items)
-    )
-    skipped |= {
-        item.row: "it is past the model's limit. Shorten it" for item, text in usable if text.truncated
-    }
+    encode = pipeline.prompts if isinstance(pipeline, GenerationPipeline) else pipeline.encode
+    usable, skipped = encode(items)
+    skipped |= {item.row: "it is too long. Shorten it" for item, text in usable if text.truncated}
     if skipped:
         raise JaxplainError(f"Text {min(skipped)} cannot be patched, because {skipped[min(skipped)]}.")
     if not items:
@@ -42,12 +38,11 @@ def _check_lined_up(pipeline: Pipeline, texts: list[Tokens], others: list[Tokens
     if len(texts) != len(others):
         raise JaxplainError(f"There are {len(texts)} texts, against {len(others)}. Give one for each.")
     for number, pair in enumerate(zip(texts, others, strict=True)):
-        if not np.array_equal(*(own["word_ids"] for own in pair)):
-            spelt = " against ".join(
-                f"{pipeline.encoder.spell(own['input_ids'].tolist())!r:.400}" for own in pair
-            )
+        if not np.array_equal(pair[0]["word_ids"], pair[1]["word_ids"]):
+            own, other = (pipeline.encoder.spell(each["input_ids"].tolist()) for each in pair)
             raise JaxplainError(
-                f"The tokens of pair {number} do not line up: {spelt}. Swap a word only for one with as many tokens."
+                f"The tokens of pair {number} do not line up: {own!r:.400} against {other!r:.400}. "
+                "Swap a word only for one with as many tokens."
             )
 
 
@@ -58,9 +53,7 @@ def _next_token(pipeline: GenerationPipeline, item: Item, word: Any) -> int:
         own for _, text in usable for own in text.tokens["input_ids"][text.tokens["sequence_ids"] == RESPONSE]
     ]
     if len(ids) != 1:
-        raise JaxplainError(
-            f"After text {item.row}, {word!r} is {len(ids)} tokens. Choose a word that is one."
-        )
+        raise JaxplainError(f"After text {item.row}, {word!r} is {len(ids)} tokens. Choose a word of one.")
     return int(ids[0])
 
 
@@ -68,9 +61,7 @@ def _target(pipeline: Pipeline, items: list[Item], target: Any) -> Any:
     writes = isinstance(pipeline, GenerationPipeline)
     if target is None or (callable(target) and not (writes and isinstance(target, Contrast))):
         return target
-    each = (
-        [target] * len(items) if isinstance(target, str) or not hasattr(target, "__iter__") else list(target)
-    )
+    each = [target] * len(items) if pipeline.is_one_target(target) else list(target)
     contrasts = sum(isinstance(own, Contrast) for own in each)
     if len(each) != len(items) or contrasts not in (0, len(each) * writes):
         raise JaxplainError(
@@ -87,7 +78,6 @@ def effects_of(
     pipeline: Pipeline, texts: Any, against: Any, target: Any, of: Parts, method: Estimate
 ) -> Effects:
     model, config = pipeline.engine.model, pipeline.config
-    check_loaded(model, "effects")
     shape_of(of, model, 0)
     if not isinstance(pipeline, ClassifierPipeline | GenerationPipeline):
         raise JaxplainError(f"Explainer.effects does not take the task {config.task}. Call jaxplain.effects.")
@@ -102,13 +92,11 @@ def effects_of(
         )
     batch, target = stack(tokens, width, 0), _target(pipeline, items, target)
     values = np.asarray(effects(model, batch, target, source=source, of=of, method=method))
-    rows, columns = (
-        edge_names(config) if of == "edges" else [list(map(str, range(n))) for n in values.shape[1:]]
-    )
+    rows, columns = ([str(own) for own in range(size)] for size in values.shape[1:])
+    if of == "edges":
+        rows, columns = edge_names(config)
     if of == "residual":
-        columns = [
-            f"{place} {pipeline.encoder.decode([own])!r}"
-            for place, own in enumerate(tokens[0]["input_ids"].tolist())
-        ]
+        first = tokens[0]["input_ids"].tolist()
+        columns = [f"{place} {pipeline.encoder.decode([own])!r}" for place, own in enumerate(first)]
     curve = partial(circuit_faithfulness, model, batch, target=target, source=source)
     return Effects(config.name, of, method, values, rows, columns, curve)

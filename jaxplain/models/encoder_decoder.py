@@ -116,4 +116,4 @@ class EncoderDecoder(Transformer):
         if isinstance(self.head, LMHead):
             return decoder.placed(x)
         rules = replace(rules, layer=self.config.layers, membership=row.membership)
-        return self.head(rules.readout(decoder.placed(x)[decoder_readouts(row)]), rules, taps)  # type: ignore[call-arg,arg-type]
+        return self.head(rules.readout(decoder.placed(x)[decoder_readouts(row)]), rules, taps)  # type: ignore[call-arg]

@@ -1,7 +1,7 @@
 """Mixing tokens without attention: a short convolution, and the gated delta rule (Yang et al. 2025)."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -112,7 +112,7 @@ def delta_rule(
     )
     carrying = kept_of_state[..., -1:, :], kept[..., -1:, :] * keys.mT
 
-    def through_chunk(state: Array, chunk: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+    def through_chunk(state: Array, chunk: Any) -> tuple[Array, tuple[Array, Array]]:
         written, erased, state_to_end, changes_to_end = chunk
         changes = written - times(erased, state)
         return state_to_end * state + times(changes_to_end, changes), (state, changes)

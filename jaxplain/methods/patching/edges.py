@@ -73,10 +73,8 @@ def through_edges(
     for layer, block in enumerate(model.blocks):
         (attention, network), own, last = block.branches, rules.in_block(layer), first + heads + 2 * shared
         assert isinstance(attention, Attention)
-        (kernel, bias), inputs = (
-            attention.qkv.arrays,
-            normed(attention.norm, x + shift(slice(first, last), changes), own),
-        )
+        kernel, bias = attention.qkv.arrays
+        inputs = normed(attention.norm, x + shift(slice(first, last), changes), own)
         by_head = product(inputs, kernel.reshape(config.width, -1, size).swapaxes(0, 1), config.arithmetic)
         projected = Projected(*jnp.split(by_head + bias.reshape(-1, 1, size), [heads, heads + shared]))  # type: ignore[arg-type]
         x += config.branch_scale * attention.from_projected(

@@ -1,6 +1,7 @@
 """What patching each part alone does to the target: exactly, or to first order."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -32,7 +33,6 @@ from jaxplain.models.batch import Batch, is_single, read_batch
 from jaxplain.models.meshes import on_any_mesh
 from jaxplain.models.row import Row
 from jaxplain.models.rules import Rules
-from jaxplain.models.running import check_loaded
 from jaxplain.models.taps import Taps
 from jaxplain.models.targets.target import At, Outputs, Target, TargetLike, is_in_range, split
 from jaxplain.models.targets.task import task_of
@@ -41,6 +41,7 @@ from jaxplain.models.variants import map_over, sum_over
 from jaxplain.runtime.batching import tokens_at_once
 
 Estimate = Literal["gradient", "integrated", "lrp", "exact"]
+Job = Callable[["Patching"], Array]
 
 
 class Patching(NamedTuple):
@@ -55,9 +56,7 @@ class Patching(NamedTuple):
 
     def scalar(self, result: Array, rules: Rules | None = None) -> Float[Array, ""]:
         def of_output(output: Any) -> Float[Array, ""]:
-            return (
-                Run(self.model, self.row, output, self.model.config).explained(result, "logit", rules).sum()
-            )
+            return Run(self.model, self.row, output, self.model.config).explained(result, rules=rules).sum()
 
         return summed_over_outputs(of_output, self.target)
 
@@ -78,9 +77,7 @@ def _gradient(own: Patching, rules: Rules) -> Float[Array, "n m"]:
     probes = [jnp.zeros((count, *own.source["hidden", 0].shape), own.zeros.dtype) for count in counts]
 
     def output(probes: list[Array]) -> Any:
-        result, changes = through_edges(
-            own.model, own.row, own.source, lambda _, so_far: probes[len(so_far) - 1], rules
-        )
+        result, changes = through_edges(*own[:3], lambda _, so_far: probes[len(so_far) - 1], rules)
         return own.scalar(result, rules), changes
 
     gradients, changes = jax.grad(output, has_aux=True)(probes)
@@ -95,7 +92,7 @@ def _integrated(own: Patching, steps: int) -> Float[Array, "n m"]:
     t, widths = (jnp.asarray(each, zeros.dtype) for each in quadrature("gauss_legendre", steps))
 
     def term(i: Int[Array, ""]) -> Float[Array, "n m"]:
-        (path, step) = divmod(i, steps)
+        path, step = divmod(i, steps)
         rising = zeros + (jnp.arange(len(zeros)) % paths == path)[:, None]
         return widths[step] * rising * jax.grad(own.output)(t[step] * rising, rules)
 
@@ -103,35 +100,23 @@ def _integrated(own: Patching, steps: int) -> Float[Array, "n m"]:
 
 
 def _exact_edges(own: Patching) -> Float[Array, "n m"]:
-    senders, receivers = map(jnp.asarray, existing_edges(own.model.config).nonzero())
-    outputs = map_over(
-        lambda i: own.output(own.zeros.at[senders[i], receivers[i]].set(1)), len(senders), own.at_once
-    )
-    return own.zeros.at[senders, receivers].set(outputs - own.output(own.zeros))
+    edges = jnp.array(existing_edges(own.model.config).nonzero())
+    outputs = map_over(lambda i: own.output(own.zeros.at[*edges[:, i]].set(1)), edges.shape[1], own.at_once)
+    return own.zeros.at[*edges].set(outputs - own.output(own.zeros))
 
 
 def _exact(own: Patching, reads_last: bool) -> Float[Array, "n m"]:
     """Blocks below the patch keep their intact values. With `reads_last`, the last one runs for that token alone."""
-    (model, row, source), config = own[:3], own.model.config
-    rules, intact, count = Rules(config), values_on(model, row), own.zeros.shape[1]
-    embedded, pruned = (
-        model.embed(model.word_embeddings(row), row, rules),
-        model.configured(reads_every_token=False),
-    )
+    (model, row, source), config, count = own[:3], own.model.config, own.zeros.shape[1]
+    rules, intact, pruned = Rules(config), values_on(model, row), model.configured(reads_every_token=False)
+    embedded = model.embed(model.word_embeddings(row), row, rules)
 
     def output(layer: int, part: Int[Array, ""]) -> Float[Array, ""]:
         weights, first = (jnp.arange(count) == part).astype(embedded.dtype), layer * config.has_one_stream
-        x, taps = (
-            intact["hidden", first] if first else embedded,
-            Taps(patches=patches_at(layer, own.of, weights, source)),
-        )
-        prune = layer < config.layers - 1
+        x, prune = intact["hidden", first] if first else embedded, layer < config.layers - 1
+        taps = Taps(patches=patches_at(layer, own.of, weights, source))
         if reads_last and prune:
-            return own.scalar(
-                jnp.broadcast_to(
-                    pruned.from_hidden(x, row, rules, taps, first=first), (row.width, config.width)
-                )
-            )
+            return own.scalar(pruned.from_hidden(x, row, rules, taps, first=first).repeat(row.width, 0))
         return own.scalar(model.from_hidden(x, row, rules, taps, prune, first))
 
     outputs = [map_over(partial(output, layer), count, own.at_once) for layer in range(config.layers)]
@@ -139,67 +124,51 @@ def _exact(own: Patching, reads_last: bool) -> Float[Array, "n m"]:
     return effects * row.real if own.of == "residual" else effects
 
 
-def _estimated(
-    own: Patching, _: None, *, method: Estimate, steps: int, reads_last: bool
-) -> Float[Array, "n m"]:
-    if method == "exact":
-        return _exact_edges(own) if own.of == "edges" else _exact(own, reads_last)
-    if method == "integrated":
-        return _integrated(own, steps)
-    return _gradient(own, (RelevancePatchingRules if method == "lrp" else GradientRules)(own.model.config))
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Estimator:
+    method: Estimate
+    steps: int
+    reads_last: bool
+
+    def __call__(self, own: Patching) -> Float[Array, "n m"]:
+        if self.method == "exact":
+            return _exact_edges(own) if own.of == "edges" else _exact(own, self.reads_last)
+        if self.method == "integrated":
+            return _integrated(own, self.steps)
+        rules = RelevancePatchingRules if self.method == "lrp" else GradientRules
+        return _gradient(own, rules(own.model.config))
 
 
-@partial(jax.jit, static_argnames=("is_mean", "function", "options", "of", "variants"))
+@partial(jax.jit, static_argnums=(5, 6))
 def _over_texts(
-    model: Transformer,
-    rows: Row,
-    target: Target,
-    given: Any,
-    others: Row | None,
-    is_mean: bool,
-    function: Callable[..., Array],
-    options: Any,
-    of: str,
-    variants: int,
-) -> Array:
-    source, (outputs, of_logits) = sources_of(model, rows, others, is_mean), split(target)
+    job: Job, model: Transformer, rows: Row, target: Target, source: Any, of: str, most: int
+) -> Any:
+    values, (outputs, function) = sources_of(model, rows, source), split(target)
     rows_at_once = max(1, 2 * tokens_at_once() // rows.width)
-    texts_at_once = min(max(1, rows_at_once // variants), len(rows.segments))
+    texts_at_once = min(max(1, rows_at_once // most), len(rows.segments))
 
     def of_text(text: Int[Array, ""]) -> Array:
-        row, own = entry(rows, text), of_logits or entry(outputs, text)
+        row, own = entry(rows, text), function or entry(outputs, text)
         if own is None or (isinstance(own, Outputs) and own.classes is None):
             _, own = task_of(model.config).resolve(model, model.from_row(row), row, own)
-        patching = Patching(model, row, source(text), own, of, rows_at_once // texts_at_once)
-        return jnp.where(
-            is_in_range(own, row, model.config).all(), function(patching, given, **dict(options)), jnp.nan
-        )
+        found = job(Patching(model, row, values(text), own, of, rows_at_once // texts_at_once))
+        return jnp.where(is_in_range(own, row, model.config).all(), found, jnp.nan)
 
     with jax.default_matmul_precision("highest"):
         return map_over(of_text, len(rows.segments), texts_at_once)
 
 
 def over_texts(
-    function: Callable[..., Array],
-    params: Transformer,
-    batch: Batch,
-    target: TargetLike,
-    source: Source,
-    of: str,
-    variants: int,
-    given: Any = None,
-    **options: Any,
+    job: Job, params: Transformer, batch: Batch, target: TargetLike, source: Source, of: str, variants: int
 ) -> Array:
-    """`function(patching, given, **options)` for each text, in batches that leave room for so many `variants`."""
+    """The job, which is a pytree, for each text. A batch leaves room for so many `variants` of each."""
     rows = read_batch(batch, params.config)
-    shape_of(of, params, rows.width)
-    read, sources = (
+    read, others = (
         read_batch_target(target, rows, batch, params.config),
         read_source(source, batch, rows, params),
     )
-    found = _over_texts(
-        params, rows, read.target, given, *sources, function, tuple(options.items()), of, variants
-    )
+    found = _over_texts(job, params, rows, read.target, others, of, variants)
     return jnp.where(jnp.expand_dims(read.counted, range(1, found.ndim)), found, 0)
 
 
@@ -219,15 +188,12 @@ def effects(
     The shape is [B, L, H] for heads, [B, L, I] for neurons, [B, L, T] for the residual stream, and
     [B, senders, receivers] for edges. `steps` is of the method "integrated".
     """
-    check_loaded(params, "effects")
+    shape_of(of, params, 0)
     check_choice("method of effects", method, get_args(Estimate))
     check_count("steps", steps, most=MOST_STEPS)
     has_terms = isinstance(target, At) or "response_positions" in batch
-    options = {
-        "method": method,
-        "steps": steps,
-        "reads_last": params.config.shares_prefixes and not has_terms,
-    }
-    variants = params.config.heads if method == "exact" else 1
-    found = over_texts(_estimated, params, batch, target, source, of, variants, **options)
+    job = _Estimator(method, steps, reads_last=params.config.shares_prefixes and not has_terms)
+    found = over_texts(
+        job, params, batch, target, source, of, params.config.heads if method == "exact" else 1
+    )
     return found[0] if is_single(batch) else found

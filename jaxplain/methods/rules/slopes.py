@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ from jaxplain.models.rules import Rules
 class _SecantRules(GradientRules):
     """A norm's divisor is a constant, and an activation is the line through the origin."""
 
-    ordinary = ("linear", "add", "mix", "match", "route", "experts", "convolve")
+    ordinary: ClassVar[tuple[str, ...]] = ("linear", "add", "mix", "match", "route", "experts", "convolve")
 
     offset: float = 1e-10
 

@@ -75,4 +75,7 @@ class CrossAttention(Attention):
 
     def _projected(self, x: Float[Array, "n D"], rules: Rules) -> Projected:
         queries, lent = split_heads(rules.linear(self.qkv, x), rules.config.head_width), rules.lent
-        return Projected(queries, *(lent.keys_and_values or self.keys_and_values(lent.encoded, rules)))
+        if lent.keys_and_values:
+            return Projected(queries, *lent.keys_and_values)
+        assert lent.encoded is not None
+        return Projected(queries, *self.keys_and_values(lent.encoded, rules))

@@ -18,18 +18,15 @@ from jaxplain.models.families.family import PLAIN, Family, Json, Names, spelled,
 from jaxplain.models.families.positions import t5_buckets
 
 _UNREAD = re.compile(r"\.(version|EncDecAttention\.relative_attention_bias\.weight)$")
+_T5_BUCKETS = {"relative_attention_num_buckets": 32, "relative_attention_max_distance": 128}
 _LONGEST_T5_TEXT = 16384  # it has no limit of its own
 
 
 def _stacks(layout: Layout, encoder_layers: int, decoder_layers: int, **changes: Any) -> dict[str, Any]:
     own = ("layout", replace(layout, causal=True)), *changes.items()
     blocks = ((),) * encoder_layers + (own, (*own, ("reads_encoder", True))) * decoder_layers
-    return {
-        "layout": layout,
-        "encoder_layers": encoder_layers,
-        "layers": len(blocks),
-        "block_changes": blocks,
-    }
+    counts = {"encoder_layers": encoder_layers, "layers": len(blocks)}
+    return counts | {"layout": layout, "block_changes": blocks}
 
 
 def _branches(config: Config, layer: int) -> tuple[type[Branch], ...]:
@@ -57,16 +54,11 @@ def _one_table(config: Config, tensors: Mapping[str, Stored], prefix: str) -> di
 def _t5_settings(config: Json) -> dict[str, Any]:
     kind = config["feed_forward_proj"]
     is_gated = config.get("is_gated_act", kind.startswith("gated-"))
-    buckets = (
-        config.get("relative_attention_num_buckets", 32),
-        config.get("relative_attention_max_distance", 128),
-    )
-    layout, layers = replace(T5.layout, gated=is_gated), config["num_layers"]
+    buckets = [config[f"relative_attention_{name}"] for name in ("num_buckets", "max_distance")]
+    layers = config["num_layers"], config.get("num_decoder_layers", config["num_layers"])
     scales = config.get("scale_decoder_outputs", config.get("tie_word_embeddings") is not False)
-    decoder_buckets = t5_buckets(*buckets, both_ways=False)
-    return _stacks(
-        layout, layers, config.get("num_decoder_layers", layers), offset_buckets=decoder_buckets
-    ) | {
+    layout, one_way = replace(T5.layout, gated=is_gated), t5_buckets(buckets[0], buckets[1], both_ways=False)
+    return _stacks(layout, *layers, offset_buckets=one_way) | {
         "vocabulary_size": config["vocab_size"],
         "width": config["d_model"],
         "heads": config["num_heads"],
@@ -91,15 +83,8 @@ def _t5_block(config: Config, layer: int) -> tuple[str, Names]:
     place, attention = (1, "1.EncDecAttention") if config.reads_encoder else (0, "0.SelfAttention")
     q, k, v, out = (f"{attention}.{name}" for name in "qkvo")
     dense = f"{place + 1}.DenseReluDense"
-    names: Names = {
-        "qkv": (q, k, v),
-        "q": q,
-        "kv": (k, v),
-        "out": out,
-        "attention_norm": f"{place}.layer_norm",
-    }
     return f"{stack}.block.{number}.layer", {
-        **names,
+        **{"qkv": (q, k, v), "q": q, "kv": (k, v), "out": out, "attention_norm": f"{place}.layer_norm"},
         "up": (f"{dense}.wi_0", f"{dense}.wi_1") if config.layout.gated else f"{dense}.wi",
         "down": f"{dense}.wo",
         "output_norm": f"{place + 1}.layer_norm",
@@ -116,7 +101,7 @@ T5: Family = Family(
     architecture="T5",
     prefix="transformer.",
     settings=_t5_settings,
-    defaults={"feed_forward_proj": "relu"},
+    defaults=_T5_BUCKETS | {"feed_forward_proj": "relu"},
     aliases={"hidden_size": "d_model", "num_attention_heads": "num_heads", "num_hidden_layers": "num_layers"},
     only=PLAIN | {"is_decoder": False, "is_encoder_decoder": True},
     special_tokens=spelled(pad="<pad>", unk="<unk>")
@@ -144,7 +129,7 @@ MT5 = replace(
     T5,
     architecture="MT5",
     settings=lambda config: _t5_settings(config) | {"logit_scale": 1.0},
-    defaults={"feed_forward_proj": "gated-gelu"},
+    defaults=_T5_BUCKETS | {"feed_forward_proj": "gated-gelu"},
 )
 
 

@@ -71,7 +71,7 @@ def _advance(
     depth, places = row.positions[0], jnp.arange(memory.entries[config.encoder_layers][0].shape[1])
     rules = _OneTokenRules(config, memory=memory, depth=depth)
     query, keys = Side(row.segments, row.positions, ~row.real), Side(0 * places, places, places >= 0)
-    bias = model.offset_bias and model.offset_bias.array
+    bias = model.offset_bias.array if model.offset_bias else None
     own = Places(Mask(query, keys, Reach(causal=True)), config.for_block(-1).offset_buckets, bias)
     x = model.decoder_input(model.word_embeddings(row), row, rules)
     states = model.decoded(x, row, memory.source, lambda at: Lent(None, memory.entries[at]), rules, taps, own)
@@ -87,9 +87,8 @@ def _write(model: Any, sources: Int[Array, "B E"], starts: Int[Array, "B C"], *l
 
     def started(ids: Int[Array, " E"], start: Int[Array, " 1"]) -> tuple[_Memory, Array, None]:
         row = _row(ids, jnp.arange(len(ids)))
-        encoded = model.encoded(
-            model.encoder_input(model.word_embeddings(row), row, rules), row, rules, Taps()
-        )
+        x = model.encoder_input(model.word_embeddings(row), row, rules)
+        encoded = model.encoded(x, row, rules, Taps())
         empty, entries = jnp.zeros((config.heads, starts.shape[1], config.head_width), encoded.dtype), {}
         for layer in range(config.encoder_layers, config.layers, 2):
             entries[layer] = empty, empty
@@ -97,9 +96,8 @@ def _write(model: Any, sources: Int[Array, "B E"], starts: Int[Array, "B C"], *l
         return _advance(model, _Memory(row, entries), Nodes(start, 0 * start, 0 * start))
 
     memories, states, _ = jax.vmap(started)(sources, starts[:, :1])
-    return greedy(
-        model, partial(_advance, model), memories, states[:, 0], starts, 1 + 0 * starts[:, 0], *limits
-    )[:2]
+    lengths = jnp.ones(len(starts), jnp.int32)
+    return greedy(model, partial(_advance, model), memories, states[:, 0], starts, lengths, *limits)[:2]
 
 
 class TwoStackPipeline(GenerationPipeline):
@@ -120,17 +118,14 @@ class TwoStackPipeline(GenerationPipeline):
 
     def _generated(self, texts: Sequence[Encoded], rooms: Sequence[int]) -> list[Written]:
         check_can_write(self.config, texts)
-        sources, found = [own.tokens["input_ids"][:-1] for own in texts], {}
+        sources, found = [own.tokens["input_ids"][:-1] for own in texts], dict[int, Written]()
         for members, filled, width in padded_groups(list(map(len, sources)), _SOURCE_TOKENS_AT_ONCE):
-            ids = [
-                np.pad(sources[own], (0, width - len(sources[own])), constant_values=NOTHING)
-                for own in filled
-            ]
+            ids = np.full((len(filled), width), NOTHING, np.int32)
+            for row, number in zip(ids, filled, strict=True):
+                row[: len(sources[number])] = sources[number]
             ends = 1 + np.array(rooms, np.int32)[filled]
             starts = np.full((len(filled), padded_width(int(ends.max()))), NOTHING, np.int32)
-            starts[:, 0], stops = self.config.decoder_start, np.array(self.config.stop_ids, np.int32)
-            written = map(
-                np.asarray, self.engine.call(_write, np.array(ids), starts, ends, stops, rows=len(ids))
-            )
+            starts[:, 0], stops = self.config.decoder_start or 0, np.array(self.config.stop_ids, np.int32)
+            written = jax.device_get(self.engine.call(_write, ids, starts, ends, stops, rows=len(ids)))
             found |= {number: written_after(1, *own) for number, *own in zip(members, *written, strict=False)}
         return [found[number] for number in range(len(texts))]
