@@ -2,6 +2,7 @@
 
 import argparse
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -60,13 +61,13 @@ def speed(_):
             return explainer.explain(TO_TRANSLATE, name, responses=written.response, statements="token")[0]
 
         def theirs(peer=peer):
-            settings = {"attr_pos_end": OUTPUT_TOKENS + 1, "attributed_fn": "logit", "show_progress": False}
+            settings = {"attr_pos_end": OUTPUT_TOKENS, "attributed_fn": "logit", "show_progress": False}
             return peer.attribute(TO_TRANSLATE, written.response, attribute_target=True, **settings)[0]
 
         matrix = np.stack([own.scores[name][:source] for own in ours().outputs], -1)
         difference = abs(theirs().source_attributions.sum(-1).numpy() - matrix).max() / abs(matrix).max()
         found[their_name] = interleaved({"jaxplain": ours, "inseq": theirs}, 5) | {"difference": difference}
-    return {"tokens": list(matrix.shape), "seconds": found, "inseq": inseq.__version__}
+    return {"tokens": list(matrix.shape), "seconds": found, "inseq": version("inseq")}
 
 
 def main(arguments=None):

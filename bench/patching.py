@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 import jaxplain as jx
-from bench.common import RESULTS, agreed, interleaved, machine, record
+from bench.common import RESULTS, interleaved, machine, record
+from bench.contestants import agreed
 
 MODEL, PROMPTS, TIMED = "openai-community/gpt2", 50, 4
 NAMES = "Mary John Tom James Dan Sarah Paul Anna Mark Kate Alice Robert Laura David Emily Peter"
@@ -112,9 +113,9 @@ def speed(given):
         "hooks": partial(_with_hooks, peer, *tensors),
     }
     if given.lens:
-        from transformer_lens import HookedTransformer
+        from transformer_lens.model_bridge import TransformerBridge
 
-        lens = HookedTransformer.from_pretrained("gpt2", hf_model=peer, tokenizer=tokenizer, device="cpu")
+        lens = TransformerBridge.boot_transformers(MODEL, device="cpu")
         jobs["transformer_lens"] = partial(_with_lens, lens, *tensors)
     ours, *theirs = (np.asarray(job()) for job in jobs.values())
     difference = agreed(max(abs(ours - own).max() for own in theirs) / abs(ours).max(), 1e-3)

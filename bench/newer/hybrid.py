@@ -12,11 +12,12 @@ import jaxplain as jx
 from bench.citing.quality import share
 from bench.synthetic import write_random_hybrid
 
-NAMES, FACTS, STEPS, BATCH, QUESTIONS = 32, 8, 1600, 32, 200
+NAMES, FACTS, BATCH, QUESTIONS = 32, 8, 32, 200
 _FIRST_WORD, _CLS = 5, 2  # their ids
 METHODS = ("mask_gradient", "leave_one_out", "attn_lrp", "cp_lrp", "gradient_x_input", "random")
 # Without attention, a fact can reach its question only through the state.
-LAYOUTS = {"hybrid": ["linear_attention"] * 2 + ["full_attention"], "recurrent": ["linear_attention"] * 2}
+LAYOUTS = {"recurrent": ["linear_attention"] * 2, "hybrid": ["linear_attention"] * 2 + ["full_attention"]}
+STEPS = {"recurrent": 1600, "hybrid": 400}
 
 
 def _facts(generator):
@@ -30,9 +31,9 @@ def _batch(generator):
     return np.pad(np.array(rows) + _FIRST_WORD, ((0, 0), (1, 0)), constant_values=_CLS)
 
 
-def _trained(params):
+def _trained(params, steps):
     optimizer = optax.chain(
-        optax.clip_by_global_norm(1), optax.adamw(optax.warmup_cosine_decay_schedule(0, 5e-3, 50, STEPS))
+        optax.clip_by_global_norm(1), optax.adamw(optax.warmup_cosine_decay_schedule(0, 5e-3, 50, steps))
     )
 
     def loss(params, ids):
@@ -48,7 +49,7 @@ def _trained(params):
         return optax.apply_updates(params, updates), state
 
     state, generator = optimizer.init(params), np.random.default_rng(0)
-    for _ in range(STEPS):
+    for _ in range(steps):
         params, state = jax.block_until_ready(step(params, state, _batch(generator)))
     return params
 
@@ -75,15 +76,21 @@ def _found(explainer):
     }
 
 
+def _grown_from(params, folder):
+    """From random weights, the model with attention did not learn the task in 1,600 steps."""
+    smaller = jx.load_model(folder)
+    params.words, params.head, params.blocks[0], params.blocks[1] = smaller.words, smaller.head, *smaller.blocks
+    return params
+
+
 def hybrid(given):
     found = {}
     for name, layout in LAYOUTS.items():
         if not (trained := given.cache / name).exists():
             with tempfile.TemporaryDirectory() as scratch:
-                folder = write_random_hybrid(
-                    Path(scratch), 64, layout, vocabulary_size=_FIRST_WORD + 2 * NAMES
-                )
-                params = _trained(jx.load_model(folder, task="generation"))
-                jx.save_model(params, trained, jx.load_tokenizer(folder))
+                folder = write_random_hybrid(Path(scratch), 64, layout, vocabulary_size=_FIRST_WORD + 2 * NAMES)
+                params = jx.load_model(folder, task="generation")
+                params = _grown_from(params, given.cache / "recurrent") if name == "hybrid" else params
+                jx.save_model(_trained(params, STEPS[name]), trained, jx.load_tokenizer(folder))
         found[name] = _found(jx.Explainer(trained))
     return found

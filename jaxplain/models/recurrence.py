@@ -93,7 +93,9 @@ def delta_rule(
         x = jnp.pad(x, [(0, 0), (0, -tokens % size), *[(0, 0)] * (x.ndim - 2)])
         return x.reshape(len(x), -1, size, *x.shape[2:]).swapaxes(0, 1)
 
-    weights = jnp.where(order.real, order.weights, 0)
+    # The root, so that the gradient at full weight counts the update half as much as the convolution's input.
+    shown = order.real & (order.weights > 0)
+    weights = jnp.where(shown, jnp.sqrt(jnp.where(shown, order.weights, 1)), 0)
     queries, keys = chunked(_normalised(updates.queries) * key_size**-0.5), chunked(_normalised(updates.keys))
     rates, log_decays = (chunked(weights * own)[..., None] for own in (updates.rates, updates.log_decays))
     texts = jnp.cumsum(chunked(order.starts[None]), -1)[..., None]  # 0 for one that began in an earlier chunk

@@ -66,8 +66,8 @@ def test_chunks_and_the_convolution_follow_the_recurrence_over_texts_gaps_and_we
             state, earlier = np.zeros((4, 4)), {}
         query, key, value, rate, log_decay = (own[0, place] for own in updates)
         query, key = (own / np.sqrt(own @ own + 1e-6) for own in (query, key))
-        state = state * np.exp(order.weights[place] * log_decay)
-        state = state + order.weights[place] * rate * np.outer(key, value - key @ state)
+        state = state * np.exp(order.weights[place] ** 0.5 * log_decay)
+        state = state + order.weights[place] ** 0.5 * rate * np.outer(key, value - key @ state)
         assert error(outputs[0, place], query @ state / 2 + 1e-300) < 1e-9 or not state.any()
         taps = [earlier.get(positions[place] - lag, np.zeros(4)) for lag in (2, 1)]
         assert error(mixed[place], (np.stack([*taps, value], 1) * kernel).sum(1)) < 1e-12
