@@ -10,6 +10,7 @@ import numpy as np
 import jaxplain as jx
 from bench.common import RESULTS, interleaved, machine, record
 from bench.contestants import agreed
+from jaxplain.methods.patching.edges import edge_names
 
 MODEL, PROMPTS, TIMED = "openai-community/gpt2", 50, 4
 NAMES = "Mary John Tom James Dan Sarah Paul Anna Mark Kate Alice Robert Laura David Emily Peter"
@@ -30,14 +31,29 @@ def prompts(count):
     return list(zip(*found, strict=True))
 
 
+def _direct_effects(explainer):
+    """Of each published head's edge to the logits. The paper finds these heads so, by path patching."""
+    batch, source, (takers, givers) = _batches(explainer.tokenizer, PROMPTS)
+    senders, receivers = edge_names(explainer.params.config)
+
+    def difference(head):
+        weights = np.outer([own == head for own in senders], [own == "logits" for own in receivers])
+        logits = jx.patched_logits(explainer.params, batch, source, edges=weights.astype(np.float32))[:, -1]
+        return np.mean(logits[np.arange(PROMPTS), takers] - logits[np.arange(PROMPTS), givers])
+
+    intact = difference(None)
+    return {head: float(difference(head) - intact) for head in PUBLISHED}
+
+
 def circuit(_):
-    texts, others, takers, givers = prompts(PROMPTS)
-    effects = partial(jx.Explainer(MODEL).effects, texts, others, list(map(jx.contrast, takers, givers)))
+    (texts, others, takers, givers), explainer = prompts(PROMPTS), jx.Explainer(MODEL)
+    effects = partial(explainer.effects, texts, others, list(map(jx.contrast, takers, givers)))
     exact = effects(method="exact")
     ranks = {name: (rank, effect) for rank, (name, effect) in enumerate(exact.top(144), 1)}
     curve = exact.faithfulness(exact.circuit(26))  # as many heads as the paper's circuit has
     return {
         "heads": {name: ranks[name] for name in PUBLISHED},
+        "direct": _direct_effects(explainer),
         "correlations": {
             name: np.corrcoef(effects(method=name).mean.ravel(), exact.mean.ravel())[0, 1]
             for name in ESTIMATES
@@ -84,10 +100,10 @@ def _with_lens(lens, ids, others, takers, givers):
     )
     chosen = torch.eye(12, dtype=bool).repeat_interleave(len(ids), 0)[:, None, :, None]
 
-    def patch(z, hook):
-        return cache[hook.name].repeat(12, 1, 1, 1).where(chosen, z)
+    def patch(name, z, hook):
+        return cache[name].repeat(12, 1, 1, 1).where(chosen, z)
 
-    found = [outputs(ids.repeat(12, 1), [(name, patch)]) for name in cache]
+    found = [outputs(ids.repeat(12, 1), [(name, partial(patch, name))]) for name in cache]
     return (torch.stack(found) - outputs(ids)).permute(2, 0, 1).numpy()
 
 

@@ -38,6 +38,7 @@ from .methods.input_gradients import simple_gradient as simple_gradient
 from .methods.input_gradients import smooth_grad as smooth_grad
 from .methods.interactions import bilrp as bilrp
 from .methods.interactions import integrated_jacobians as integrated_jacobians
+from .methods.iterative import iterative_lrp as iterative_lrp
 from .methods.iterative import iterative_removal as iterative_removal
 from .methods.passes.intermediates import intermediates as intermediates
 from .methods.patching.effects import effects as effects

@@ -79,7 +79,11 @@ def _found(explainer):
 def _grown_from(params, folder):
     """From random weights, the model with attention did not learn the task in 1,600 steps."""
     smaller = jx.load_model(folder)
-    params.words, params.head, params.blocks[0], params.blocks[1] = smaller.words, smaller.head, *smaller.blocks
+    params.words, params.head, params.blocks[0], params.blocks[1] = (
+        smaller.words,
+        smaller.head,
+        *smaller.blocks,
+    )
     return params
 
 
@@ -88,7 +92,9 @@ def hybrid(given):
     for name, layout in LAYOUTS.items():
         if not (trained := given.cache / name).exists():
             with tempfile.TemporaryDirectory() as scratch:
-                folder = write_random_hybrid(Path(scratch), 64, layout, vocabulary_size=_FIRST_WORD + 2 * NAMES)
+                folder = write_random_hybrid(
+                    Path(scratch), 64, layout, vocabulary_size=_FIRST_WORD + 2 * NAMES
+                )
                 params = jx.load_model(folder, task="generation")
                 params = _grown_from(params, given.cache / "recurrent") if name == "hybrid" else params
                 jx.save_model(_trained(params, STEPS[name]), trained, jx.load_tokenizer(folder))

@@ -12,6 +12,7 @@ from jaxplain.basics.options import Index
 from jaxplain.methods.common import roll
 from jaxplain.methods.passes.attention_maps import Map, attention_itself
 from jaxplain.methods.passes.run import Run
+from jaxplain.methods.rules.slopes import RuleName
 from jaxplain.methods.scoring.one_row import Scores
 from jaxplain.methods.scoring.pure import method
 from jaxplain.models.attention.backward import gradsam_map
@@ -44,12 +45,14 @@ def gradsam(
     *,
     variant: Literal["gradsam", "att", "att_grad", "att_grad_r", "att_x_att_grad"] = "gradsam",
     axis: Literal["key", "query"] = "key",
+    rules: RuleName = "gradient",
 ) -> Scores:
     """Attention times its rectified gradient, averaged over blocks, heads and queries.
 
     The other variants are the paper's ablations: A, G, G⁺ and A ⊙ G. `axis="query"` scores a token by
     what it attends to, not by the attention it receives.
     """
+    run = run.under(rules)
     f, passes = _GRADSAM_MAPS[variant], [] if variant == "att" else [run.gradients()]
     blocks = run.attending(*passes, hidden_keys=variant in ("att_grad", "att_grad_r")).values()
     sums = [(maps.column_sums(f) if axis == "key" else maps.row_sums(f)).sum(0) for maps in blocks]

@@ -10,17 +10,20 @@ from jaxplain.basics.errors import JaxplainError
 from jaxplain.basics.options import layer_index
 from jaxplain.methods.attention_gradients import one_pass
 from jaxplain.methods.passes.run import Run
+from jaxplain.methods.rules.slopes import RuleName
 from jaxplain.methods.scoring.diagnostics import Diagnosed, Diagnostics
 from jaxplain.methods.scoring.one_row import Scores
 from jaxplain.models.config import Layout
+from jaxplain.models.targets.task import Scalar
 
 Side = Literal["input", "normalized", "output"]
 _ROUNDING_MARGIN = 1000  # units in the last place, below which fewer than three digits are right
 
 
-def class_activations(run: Run) -> list[Float[Array, " T"]]:
+def class_activations(run: Run, objective: Scalar = "logit") -> list[Float[Array, " T"]]:
     """Σ_D h ⊙ ∇h, for the embeddings and for each block's output."""
-    return [(h * g).sum(-1) for h, g in zip(run.tensors.hidden, run.gradients().hidden, strict=True)]
+    gradients = run.gradients(objective=objective)
+    return [(h * g).sum(-1) for h, g in zip(run.tensors.hidden, gradients.hidden, strict=True)]
 
 
 def rounding_at(run: Run, layer: int) -> Diagnostics:
@@ -44,7 +47,8 @@ def usual_side(layout: Layout) -> Side:
 
 
 def _by_block(run: Run, hidden: Side | None) -> Float[Array, "L T"]:
-    hidden = hidden or usual_side(run.config.layout)
+    # The other rules hold each norm's divisor constant, so a state's size counts again.
+    hidden = hidden or (usual_side(run.config.layout) if run.rule_name == "gradient" else "input")
     if hidden == "normalized" and run.config.layout.pre_norm:
         states, gradients = run.tensors.attention_inputs, run.gradients().attention_inputs
         return jnp.stack([(states[layer] * gradients[layer]).sum(-1) for layer in states])
@@ -53,9 +57,11 @@ def _by_block(run: Run, hidden: Side | None) -> Float[Array, "L T"]:
 
 
 @one_pass(source="Qiang et al. 2022", signed=True)
-def cat(run: Run, *, hidden: Side | None = None, per_layer: bool = False) -> Scores:
+def cat(
+    run: Run, *, hidden: Side | None = None, per_layer: bool = False, rules: RuleName = "gradient"
+) -> Scores:
     """Each block's input times its gradient, summed over blocks; `per_layer=True` gives [L, T]."""
-    terms = _by_block(run, hidden)
+    terms = _by_block(run.under(rules), hidden)
     return terms if per_layer else terms.sum(0)
 
 
@@ -65,13 +71,21 @@ def cat(run: Run, *, hidden: Side | None = None, per_layer: bool = False) -> Sco
     signed_with=lambda options: not options["rollout"],
     pools_attention=True,
 )
-def attcat(run: Run, *, hidden: Side | None = None, per_layer: bool = False, rollout: bool = False) -> Scores:
+def attcat(
+    run: Run,
+    *,
+    hidden: Side | None = None,
+    per_layer: bool = False,
+    rollout: bool = False,
+    rules: RuleName = "gradient",
+) -> Scores:
     """CAT, with each block's term weighted by the mean attention that the token receives there.
 
     `rollout=True` multiplies the blocks' terms instead of adding them, as in the paper's ablation.
     """
     if rollout and per_layer:
         raise JaxplainError("A rollout has no score for each layer. Leave out rollout or per_layer.")
+    run = run.under(rules)
     blocks = dict(enumerate(run.blocks())) if rollout else run.attending()
     received = (
         run.by_layer({layer: maps.column_sums().mean(0) for layer, maps in blocks.items()}) / run.row.lengths

@@ -15,7 +15,7 @@ from jaxplain.methods.attention_gradients import one_pass
 from jaxplain.methods.common import Reduce, fresh_pooled, reduced, shares
 from jaxplain.methods.passes.draws import normal, token_keys, uniform
 from jaxplain.methods.passes.run import Input, Run
-from jaxplain.methods.rules.slopes import RescaleRules
+from jaxplain.methods.rules.slopes import RescaleRules, RuleName
 from jaxplain.methods.scoring.diagnostics import Diagnosed, Diagnostics
 from jaxplain.methods.scoring.one_row import Scores
 from jaxplain.methods.scoring.pure import method
@@ -83,9 +83,15 @@ def gradient_sensitivity(
 
 @one_pass(source="Wu and Ong 2021 (GI); Feldhus et al. 2021", signed=True, signed_with=_keeps_sign)
 def gradient_x_input(
-    run: Run, *, reduce: Reduce = "sum", wrt: Input = "embedding_output", objective: Objective = "logit"
+    run: Run,
+    *,
+    reduce: Reduce = "sum",
+    wrt: Input = "embedding_output",
+    objective: Objective = "logit",
+    rules: RuleName = "gradient",
 ) -> Scores:
     """Each token's embedding times its gradient."""
+    run = run.under(rules)
     return reduced(run.input(wrt) * _gradient(run, wrt, objective), reduce)
 
 

@@ -1,6 +1,7 @@
-"""Our own method: explain, remove the best tokens, and explain what is left."""
+"""Our own methods: explain, remove the best tokens, and explain what is left."""
 
 from functools import partial
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -8,17 +9,22 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxplain.basics.arrays import ceil_div
 from jaxplain.basics.errors import JaxplainError
-from jaxplain.basics.options import Index, Steps
+from jaxplain.basics.options import Between, Index, Steps
+from jaxplain.methods.common import shares
+from jaxplain.methods.hidden_states import class_activations
 from jaxplain.methods.passes.run import Run
 from jaxplain.methods.scoring.binding import Base
 from jaxplain.methods.scoring.one_row import Scores, scores_on
 from jaxplain.methods.scoring.pure import method
 from jaxplain.models.row import Row
 from jaxplain.models.targets.removal import Removal, without
-from jaxplain.models.targets.task import Objective
+from jaxplain.models.targets.task import Objective, Scalar
 from jaxplain.models.variants import map_over
 
 _State = tuple[Bool[Array, " T"], Int[Array, " T"]]  # what is removed, and each token's turn
+_LOST = -3  # log-odds below which removing more can gain little
+_PULL = 3  # of the intact text's scores from then on
+_CAVEAT = "adapts its ranking to a removal test, so judge it also under removal modes that it did not use"
 
 
 def _places(row: Row, scores: Float[Array, " T"], among: Bool[Array, " T"]) -> Int[Array, " T"]:
@@ -39,13 +45,27 @@ def _chosen(places: Int[Array, " T"], quota: Int[Array, " T"], attempt: Int[Arra
     return jnp.where(is_later & (leaves | enters), enters, places < quota)
 
 
+def _after_round(row: Row, state: _State, scores: Float[Array, " T"], chosen: Bool[Array, " T"]) -> _State:
+    """What stays is ordered too, so that the last round needs no pass of its own."""
+    removed, turns = state
+    left, gone = row.candidates & ~removed, row.total((removed | chosen).astype(int))
+    done = row.total(removed.astype(int))
+    own = jnp.where(chosen, done + _places(row, scores, chosen), gone + _places(row, scores, left & ~chosen))
+    return removed | chosen, jnp.where(left, own, turns)
+
+
+def _check_can_remove(run: Run, removal: Removal) -> None:
+    if removal == "delete" and run.config.reads_every_token:
+        raise JaxplainError("Deleting could take away the answer being explained. Use removal='mask'.")
+
+
 @method(
     source="ours",
     objective="probability",
     cost="9 (F + B) + 20 F",
     signed=False,
     class_specific=True,
-    caveat="adapts its ranking to a removal test, so judge it also under removal modes that it did not use",
+    caveat=_CAVEAT,
 )
 def iterative_removal(
     run: Run,
@@ -61,8 +81,7 @@ def iterative_removal(
     The first of M tokens to go scores M − 1, and the last 0, so the scores have no gradient. Each of the
     first `checked_rounds` rounds runs the model on `tries` choices and takes the one that lowers the output most.
     """
-    if removal == "delete" and run.config.reads_every_token:
-        raise JaxplainError("Deleting could take away the answer being explained. Use removal='mask'.")
+    _check_can_remove(run, removal)
     row, size = run.row, run.row.total(run.row.candidates.astype(int))
 
     def best_try(
@@ -81,7 +100,7 @@ def iterative_removal(
         return choices[map_over(output, tries, run.at_once).argmin(0), jnp.arange(row.width)]
 
     def one_round(state: _State, number: Int[Array, ""]) -> tuple[_State, Bool[Array, " T"]]:
-        removed, turns = state
+        removed, _ = state
         scores = scores_on(base, run.on(without(run.model, row, removed, removal)))
         left, done = row.candidates & ~removed, row.total(removed.astype(int))
         places, quota = _places(row, scores, left), ceil_div((number + 1) * size, rounds) - done
@@ -90,11 +109,59 @@ def iterative_removal(
             chosen = jax.lax.cond(
                 number < checked_rounds, best_try, lambda *_: chosen, removed, places, quota
             )
-        # What stays is ordered too, so that the last round needs no pass of its own.
-        own = jnp.where(chosen, _places(row, scores, chosen), quota + _places(row, scores, left & ~chosen))
-        return (removed | chosen, jnp.where(left, done + own, turns)), ~jnp.isfinite(scores)
+        return _after_round(row, state, scores, chosen), ~jnp.isfinite(scores)
 
     start = jnp.zeros_like(row.candidates), jnp.zeros_like(size)
     (_, turns), unranked = jax.lax.scan(one_round, start, jnp.arange(max(rounds - 1, 1)))
     ranks = jnp.where(row.candidates, size - 1 - turns, 0)
     return jnp.where(row.total(unranked.sum(0)) > 0, jnp.nan, ranks)
+
+
+@method(
+    source="ours",
+    objective="log_odds",
+    cost="7 (F + B)",
+    signed=True,
+    class_specific=True,
+    needs_head_rules=True,
+    caveat=_CAVEAT,
+)
+def iterative_lrp(
+    run: Run, *, passes: Steps = 7, depth: Annotated[float, Between(0, 1)] = 1.0, removal: Removal = "mask"
+) -> Scores:
+    """CAT under CP's rules, with its scores put in the order that removing and explaining again finds.
+
+    After pass k of n, the share (k / (n + 1))² of the tokens is removed, and at least k of them. The first token
+    to go gets the first pass's highest score, and so on. A backward pass takes only the top `depth` of the blocks.
+    """
+    _check_can_remove(run, removal)
+    run, row, size = run.under("cp"), run.row, run.row.total(run.row.candidates.astype(int))
+    scalar: Scalar = "logit" if callable(run.target) else "log_odds"
+    lowest = min(round((1 - depth) * run.config.layers), run.config.layers - 1)
+
+    def relevance(run: Run) -> Float[Array, " T"]:
+        return jnp.stack(class_activations(run, scalar)[lowest:-1]).sum(0)
+
+    def in_shares(scores: Float[Array, " T"]) -> Float[Array, " T"]:
+        return jnp.sign(scores) * shares(jnp.where(row.candidates, scores, 0), row)
+
+    def removing(state: _State, scores: Float[Array, " T"], number: int | Int[Array, ""]) -> _State:
+        left, done = row.candidates & ~state[0], row.total(state[0].astype(int))
+        quota = jnp.maximum(jnp.ceil(size * number**2.0 / (passes + 1) ** 2), number) - done
+        return _after_round(row, state, scores, left & (_places(row, scores, left) < quota))
+
+    def later_pass(state: _State, number: Int[Array, ""]) -> tuple[_State, Bool[Array, " T"]]:
+        rest = run.on(without(run.model, row, state[0], removal))
+        scores = in_shares(relevance(rest))
+        if scalar == "log_odds" and run.task.has_probabilities:
+            # The intact text's best tokens are also the best to keep.
+            is_lost = row.per_token(rest.explained(rest.forward().logits, scalar)) < _LOST
+            scores += _PULL * is_lost * in_shares(intact)
+        return removing(state, scores, number), ~jnp.isfinite(scores)
+
+    intact = relevance(run)
+    first = removing((jnp.zeros_like(row.candidates), jnp.zeros_like(size)), intact, 1)
+    (_, turns), unranked = jax.lax.scan(later_pass, first, jnp.arange(2, passes + 1))
+    by_score, by_turn = (jnp.lexsort((own, row.segments, ~row.candidates)) for own in (-intact, turns))
+    reordered = jnp.where(row.candidates, intact.at[by_turn].set(intact[by_score]), intact)
+    return jnp.where(row.total(unranked.sum(0)) > 0, jnp.nan, reordered)

@@ -9,6 +9,7 @@ from jaxplain.basics.arrays import positive
 from jaxplain.basics.errors import JaxplainError
 from jaxplain.basics.options import Between, Index
 from jaxplain.methods.common import roll
+from jaxplain.methods.input_gradients import gradient_x_input
 from jaxplain.methods.passes.forward import Gradients
 from jaxplain.methods.passes.run import Run
 from jaxplain.methods.rules.alpha_beta import AlphaBetaRules
@@ -20,11 +21,10 @@ from jaxplain.methods.rules.chefer import (
     QASeed,
     RuleSet,
 )
-from jaxplain.methods.rules.gradient import GradientRules
-from jaxplain.methods.rules.slopes import AttnLRPRules, ConservativeRules, WuOngRules
+from jaxplain.methods.rules.slopes import WuOngRules
 from jaxplain.methods.scoring.diagnostics import Diagnosed, Diagnostics
 from jaxplain.methods.scoring.one_row import Scores
-from jaxplain.methods.scoring.pure import method
+from jaxplain.methods.scoring.pure import formula_of, method
 from jaxplain.models.families.table import FAMILIES
 
 Alpha = Annotated[float, Between(0)]
@@ -142,17 +142,13 @@ def wu_ong_lrp(run: Run, *, variant: Literal["code", "paper"] = "code", alpha: A
     return abs(forward.backward(forward.logits * run.seed(forward.logits)).embedding_output).sum(-1)
 
 
-def _input_times_modified_gradient(run: Run, rules: GradientRules) -> Scores:
-    return (run.input("word_embedding") * run.gradients(rules).words).sum(-1)
-
-
 @_relevance(source="Achtibat et al. 2024", cost="1 F + 1 B", signed=True)
 def attn_lrp(run: Run) -> Scores:
     """Word embeddings times a gradient that shares each product of activations evenly."""
-    return _input_times_modified_gradient(run, AttnLRPRules(run.config))
+    return formula_of(gradient_x_input)(run, wrt="word_embedding", rules="attn_lrp")
 
 
 @_relevance(source="Ali et al. 2022", cost="1 F + 1 B", signed=True)
 def cp_lrp(run: Run) -> Scores:
     """Word embeddings times a gradient that holds attention constant."""
-    return _input_times_modified_gradient(run, ConservativeRules(run.config))
+    return formula_of(gradient_x_input)(run, wrt="word_embedding", rules="cp")

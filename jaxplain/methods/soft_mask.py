@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from jaxplain.basics.options import Between, Steps
 from jaxplain.methods.input_gradients import quadrature
 from jaxplain.methods.passes.run import Run
+from jaxplain.methods.rules.slopes import RuleName
 from jaxplain.methods.scoring.one_row import Scores
 from jaxplain.methods.scoring.pure import method
 from jaxplain.models.targets.task import Scalar
@@ -26,14 +27,16 @@ from jaxplain.models.variants import sum_over
 def mask_gradient(
     run: Run,
     *,
-    weight: Annotated[float, Between(1e-6, 1)] = 0.1,
+    weight: Annotated[float, Between(1e-6, 1)] | None = None,
     steps: Steps = 1,
     objective: Literal["log_odds", "log_probability", "logit"] = "log_odds",
+    rules: RuleName = "gradient",
 ) -> Scores:
     """The first-order effect of hiding each token from attention, taken where all are partly hidden.
 
     Each removable token has a weight m, and log m is added to its score as a key in every block. The score is the
-    gradient by m at m = `weight`. With more `steps`, it is that gradient's integral from m = 0 to 1, along m = t².
+    gradient by m at m = `weight`, which is 0.1, or 0.3 with recurrent blocks.
+    With more `steps`, it is that gradient's integral from m = 0 to 1, along m = t².
     If the text has sources, only their tokens are removable. A decoder's first token keeps the weight 1.
     """
     row, dtype = run.row, run.config.float_type
@@ -44,13 +47,14 @@ def mask_gradient(
 
     def output(weights: Float[Array, " T"]) -> Float[Array, ""]:
         masked = row._replace(key_weights=jnp.where(removable, weights, 1))
-        return run.output_on(masked, scalar, run.rules).sum()
+        return run.output_on(masked, scalar, run.under(rules).rules).sum()
 
     def gradient_at(m: float | Array) -> Scores:
         return jax.grad(output)(jnp.where(is_sink, 1, jnp.zeros_like(row.positions, dtype) + m))
 
     if steps == 1:
-        return gradient_at(weight)
+        # A softmax makes up for dimmed keys, but nothing does for a convolution's inputs.
+        return gradient_at(weight or (0.3 if run.config.recurrence else 0.1))
     t, widths = (jnp.asarray(own, dtype) for own in quadrature("gauss_legendre", steps))
 
     def term(i: Int[Array, ""]) -> Scores:

@@ -9,7 +9,7 @@ MOST_BODY_BYTES = 1 << 20
 MOST_WAITING = 64  # requests
 MOST_REPEATS = 128  # of any option that counts passes
 MOST_METHOD_LISTS = 32  # each of which keeps its compiled programs
-_REPEATS = ("steps", "samples", "rounds", "tries", "checked_rounds")
+_REPEATS = ("steps", "samples", "passes", "rounds", "tries", "checked_rounds")
 _NAMING_FILES = ("head_mask", "head_weights", "lm_head")
 # Each may take an hour on a long text, while every other request waits.
 _SLOW_METHODS = ("attention_flow", "beam_search", "iterative_removal", "shapley_sampling")

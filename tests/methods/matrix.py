@@ -47,7 +47,7 @@ COVERING = {
     ("distilbert", "multi_label"): ["wu_ong_lrp"],
     ("gpt2", "qa"): ["cat", "attcat", "layer_grad_cam", "decoded_grad_cam"],
     ("camembert", "classifier"): ["context_cite", "random"],
-    ("electra", "classifier"): ["iterative_removal"],
+    ("electra", "classifier"): ["iterative_removal", "iterative_lrp"],
     ("mpnet", "classifier"): ["raw_attention", "cls_attention", "attention_flow"],
     ("deberta-v2", "classifier"): ["attention_gradient", "attention_cam", "attention_grad_cam"],
     ("modernbert", "classifier"): ["attention_x_gradient", "generic_attention"],
@@ -74,6 +74,7 @@ _SMALL = {
     "shapley_sampling": {"samples": 2},
     "lime": {"samples": 6},
     "iterative_removal": {"rounds": 3, "tries": 2},
+    "iterative_lrp": {"passes": 3},
     "beam_search": {"width": 2},
     "context_cite": {"samples": 6},
 }

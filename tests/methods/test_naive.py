@@ -269,6 +269,25 @@ def test_iterative_removal_is_the_plain_loop(params, removal):
     assert np.asarray(ours)[order].tolist() == list(range(7, -1, -1))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("passes", "depth", "lowest"), [(3, 1.0, 0), (2, 0.5, 1), (1, 0.0, 1)])
+def test_iterative_lrp_is_the_plain_loop(params, passes, depth, lowest):
+    one, order, intact = text("not good film a cast is the dull"), [], None
+    for number in range(1, passes + 1):
+        now = one | {"input_ids": np.where(np.isin(np.arange(10), order), 4, one["input_ids"])}
+        by_class = np.array([jx.cat(params, now, own, rules="cp", per_layer=True) for own in range(3)])
+        logits = np.asarray(jx.logits(params, now))
+        rivals = np.exp(log_softmax(logits[1:]))  # the log-odds is the logit less their log-sum-exp
+        scores = (by_class[0] - np.tensordot(rivals, by_class[1:], 1))[lowest:].sum(0)
+        intact = scores if number == 1 else intact
+        if number > 1 and logits[0] - np.logaddexp(*logits[1:]) < -3:
+            scores = scores / abs(scores[1:9]).sum() + 3 * intact / abs(intact[1:9]).sum()
+        count = 8 if number == passes else max(int(np.ceil(8 * (number / (passes + 1)) ** 2)), number)
+        order += sorted(set(range(1, 9)) - set(order), key=lambda place: -scores[place])[: count - len(order)]
+    ours = np.asarray(jx.iterative_lrp(params, one, 0, passes=passes, depth=depth))
+    assert error(ours[order], np.sort(intact[1:9])[::-1]) < 1e-4 > error(ours[[0, 9]], intact[[0, 9]])
+
+
 def test_trying_every_token_in_every_round_is_greedy_search(params):
     one = text("not good film a cast")
     ours = jx.iterative_removal(params, one, base="random", rounds=5, tries=5, checked_rounds=5)

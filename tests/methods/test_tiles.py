@@ -32,6 +32,8 @@ VARIANTS = {
     "mixed heads": ("attention_tracing", {"mix_heads": True}),
     "plain rules": ("full_lrp", {"rules": "plain", "alpha": 2.0}),
     "paper mask": ("mask_lrp", MASK | {"variant": "paper"}),
+    "softer softmax": ("gradsam", {"rules": "gim"}),
+    "soft mask by rules": ("mask_gradient", {"rules": "gim"}),
     "one pass": ("decompx", {"bias": "none"}),
     "deleting": ("iterative_removal", {"rounds": 3, "tries": 2, "removal": "delete", "base": "gradsam"}),
 }

@@ -31,6 +31,8 @@ DIFFERENTIATED = [
     ),
     *((slow if name in KINDS[:2] else exhaustive)("gpt2", "qa", name) for name in KINDS),
     *(exhaustive("roberta", "classifier", name) for name in KINDS),
+    slow("bert", "classifier", "gradsam:gim"),
+    *(exhaustive("llama", "classifier", f"mask_gradient:{rules}") for rules in ("cp", "gim", "libra")),
 ]
 
 
@@ -60,7 +62,10 @@ def test_jit_and_vmap():
 def test_gradients_match_finite_differences(family, task, name, x64):
     """By the weights and by the input embeddings, each along a random direction."""
     params, batch = model(family, task, "float64"), batch_of(family)
-    method = partial(getattr(jx, name), **options(name, family, "float64"))
+    name, _, rules = name.partition(":")
+    method = partial(
+        getattr(jx, name), **options(name, family, "float64"), **({"rules": rules} if rules else {})
+    )
     weights = like(batch["input_ids"] * 1.0, 0)
     point = params, np.asarray(params.words.embedding[...])[batch["input_ids"]]
 

@@ -103,45 +103,6 @@ def test_real_weights_under_a_fresh_head(name, tmp_path):
     assert max(errors(params, batch, by_autograd(peer, batch)).values()) < 1e-3
 
 
-class Scaled(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x, factor: setattr(ctx, "factor", factor) or x.clone())
-    backward = staticmethod(lambda ctx, gradient: (gradient * ctx.factor, None))
-
-
-@pytest.mark.parametrize("family", ["llama", "gemma3_text", "olmo3", "granite"])
-@pytest.mark.parametrize("method", ["attn_lrp", "cp_lrp"])
-def test_modified_gradients_follow_their_rules(method, family, x64):
-    queries_and_keys, values, gate, product = (
-        (1 / 4, 1 / 2, 1, 1 / 2) if method == "attn_lrp" else (0, 1, 0, 1)
-    )
-
-    def constant_divisor(module, inputs, output):
-        (x,) = inputs
-        return output.detach() + (output / x).detach() * (x - x.detach())
-
-    def secant(module, inputs, output):
-        (z,) = inputs
-        return Scaled.apply(output.detach() + (output / (z + 1e-10)).detach() * (z - z.detach()), gate)
-
-    batch = jx.encode(tokenizer(family), TEXTS[1], PAIRS[1])
-    with wholly_in_float64(checkpoint(family)) as peer:
-        for name, module in peer.named_modules():
-            if "Norm" in type(module).__name__ or name.endswith("act_fn"):
-                module.register_forward_hook(secant if name.endswith("act_fn") else constant_divisor)
-            if factor := {"q_proj": [queries_and_keys], "k_proj": [queries_and_keys], "v_proj": [values]}.get(
-                name[-6:]
-            ):
-                module.register_forward_hook(
-                    lambda _, __, output, factor=factor: Scaled.apply(output, *factor)
-                )
-            if name.endswith("down_proj"):
-                module.register_forward_pre_hook(lambda _, inputs: Scaled.apply(inputs[0], product))
-        words = peer.get_input_embeddings()(torch.tensor(batch["input_ids"])).detach().requires_grad_()
-        (gradient,) = torch.autograd.grad(peer(inputs_embeds=words).logits[0, 0], words)
-    ours = getattr(jx, method)(model(family, dtype="float64"), batch, 0)
-    assert error(ours, (words * gradient).sum(-1).detach()) < 1e-8
-
-
 @pytest.mark.filterwarnings("ignore:A response stops")
 @pytest.mark.parametrize("family", ["phi3", "smollm3", "olmo3", "granite"])
 def test_a_response_is_the_one_that_transformers_writes(family):

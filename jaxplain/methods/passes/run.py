@@ -14,7 +14,9 @@ from jaxplain.methods.passes.attention_maps import AttentionMaps
 from jaxplain.methods.passes.forward import Forward, Gradients, Tensors
 from jaxplain.methods.passes.tapped import forward_pass
 from jaxplain.methods.rules.gradient import GradientRules
+from jaxplain.methods.rules.slopes import NAMED_RULES, RuleName
 from jaxplain.models.config import Config
+from jaxplain.models.heads import CustomHead
 from jaxplain.models.row import Row
 from jaxplain.models.rules import Rules
 from jaxplain.models.taps import Taps
@@ -39,6 +41,16 @@ class Run:
     rows: int = 1  # how many rows run side by side, where the caller cannot make that fewer
     forwards: dict[GradientRules, Forward] = field(default_factory=dict)
     backwards: dict[tuple[GradientRules, Scalar], Gradients] = field(default_factory=dict)
+    rule_name: RuleName = "gradient"
+
+    def under(self, rules: RuleName) -> "Run":
+        """The same question, with every gradient passed back by these rules."""
+        if rules != "gradient" and (self.config.is_wrapped or isinstance(self.model.head, CustomHead)):
+            raise JaxplainError(
+                f"rules={rules!r} needs a rule for each layer, and there is none for a wrapped model or a custom "
+                "head. Give rules='gradient'."
+            )
+        return replace(self, rule_name=rules)
 
     def on(self, row: Row) -> "Run":
         """The same question about a changed row."""
@@ -50,7 +62,7 @@ class Run:
 
     @property
     def rules(self) -> GradientRules:
-        return GradientRules(self.config)
+        return NAMED_RULES[self.rule_name](self.config)
 
     def forward(self, rules: GradientRules | None = None) -> Forward:
         rules = rules or self.rules

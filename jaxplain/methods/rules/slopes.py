@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,15 @@ from jaxplain.basics.arrays import negative, positive, ratio
 from jaxplain.methods.rules.backward import on_the_way_back, unchanged, with_backward
 from jaxplain.methods.rules.gradient import GradientRules
 from jaxplain.models.arithmetic import Activation, centred, inverse_deviation
+from jaxplain.models.attention.attending import attend
+from jaxplain.models.attention.backward import through_attention
 from jaxplain.models.attention.heads import Heads
 from jaxplain.models.attention.softmax import Attended
 from jaxplain.models.layers import Linear, Norm
 from jaxplain.models.recurrence import Order, Recurred, Updates
 from jaxplain.models.rules import Rules
+
+_GIM_TEMPERATURE = 2
 
 
 @dataclass(frozen=True)
@@ -58,19 +62,47 @@ def _scaled_back(arrays: PyTree, factor: float) -> PyTree:
     return jax.tree.map(lambda x: on_the_way_back(x, scaled), arrays)
 
 
+def _shared_evenly(heads: Heads) -> Heads:
+    """The queries and keys lie behind two products. The values and the scores' other terms lie behind one."""
+    queries, keys = _scaled_back((heads.queries, heads.keys), 1 / 4)
+    values, by_offset, key_bias = _scaled_back((heads.values, heads.by_offset, heads.key_bias), 1 / 2)
+    return replace(heads, queries=queries, keys=keys, values=values, by_offset=by_offset, key_bias=key_bias)
+
+
 class AttnLRPRules(_SecantRules):
     """Achtibat et al. (2024): each factor of a product of activations gets half."""
 
     def attend(self, heads: Heads, probe: Array | None) -> Attended:
-        # The queries and keys lie behind two products. The values and the terms by position lie behind one.
-        queries, keys = _scaled_back((heads.queries, heads.keys), 1 / 4)
-        values, by_offset = _scaled_back((heads.values, heads.by_offset), 1 / 2)
-        return super().attend(
-            replace(heads, queries=queries, keys=keys, values=values, by_offset=by_offset), probe
-        )
+        return super().attend(_shared_evenly(heads), probe)
 
     def gate(self, gate: Array, x: Array) -> Array:
         return _scaled_back(gate * x, 1 / 2)
+
+
+class GIMRules(AttnLRPRules):
+    """Edin et al. (2025): as AttnLRP, but an activation keeps its slope, and the softmax has a softer one's."""
+
+    def activation(self, function: Activation, z: Array) -> Array:
+        return function(z)
+
+    def attend(self, heads: Heads, probe: Array | None) -> Attended:
+        return with_backward(lambda heads, _: attend(heads), _through_softer_softmax)(
+            _shared_evenly(heads), probe
+        )
+
+
+def _through_softer_softmax(
+    incoming: Attended, attended: Attended, heads: Heads, probe: Array | None
+) -> tuple[Heads, Array | None]:
+    """The values get their gradient. The scores get that of softmax(scores / T) by its argument."""
+    true, sums = through_attention(heads, attended, incoming.context)
+    terms = heads.queries, heads.by_offset, heads.key_bias
+    queries, by_offset, key_bias = jax.tree.map(lambda x: x / _GIM_TEMPERATURE, terms)
+    softer = replace(heads, queries=queries, by_offset=by_offset, key_bias=key_bias)
+    sent, _ = through_attention(softer, attend(softer), incoming.context)
+    return replace(
+        sent, keys=_GIM_TEMPERATURE * sent.keys, values=true.values
+    ), None if probe is None else sums
 
 
 class RelevancePatchingRules(_SecantRules):
@@ -94,6 +126,23 @@ class ConservativeRules(_SecantRules):
 
     def match(self, a: Array, b: Array) -> Array:
         return _scaled_back(a * b, 1 / 2)
+
+
+class LibraRules(ConservativeRules):
+    """Mehri et al. (2025): attention is a constant, and each factor of a gate gets half."""
+
+    def gate(self, gate: Array, x: Array) -> Array:
+        return _scaled_back(gate * x, 1 / 2)
+
+
+RuleName = Literal["gradient", "cp", "attn_lrp", "gim", "libra"]
+NAMED_RULES: dict[RuleName, type[GradientRules]] = {
+    "gradient": GradientRules,
+    "cp": ConservativeRules,
+    "attn_lrp": AttnLRPRules,
+    "gim": GIMRules,
+    "libra": LibraRules,
+}
 
 
 @dataclass(frozen=True, kw_only=True)

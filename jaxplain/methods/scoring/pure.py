@@ -175,4 +175,9 @@ def _published(method: Method) -> PureMethod:
     return as_public(pure, method.name, method.formula, method.options)
 
 
+def formula_of(pure: PureMethod) -> Callable[..., Any]:
+    """What a published method computes from a `Run`, for another to build on."""
+    return vars(pure)["method"].formula
+
+
 method, search = _registering(PassMethod), _registering(SearchMethod)
