@@ -15,7 +15,7 @@ METHODS = ("gradsam", "mask_gradient", *TESTED)
 DELETING = "aopc:removal=delete"
 # On a review, sufficiency word by word would take a hundred passes.
 KEEPING = {"sentences": "sufficiency", "reviews": "sufficiency:preset=eraser"}
-TIMED_TEXTS = 60
+MODELS, TIMED_TEXTS = ("DistilBERT", "BERT", "ModernBERT"), 60
 
 
 def _explainers(given, **settings):
@@ -63,14 +63,11 @@ def costs(given):
 
 
 def main(arguments=None):
-    jobs, models = (
-        {job.__name__: job for job in (sentences, reviews, costs)},
-        ["DistilBERT", "BERT", "ModernBERT"],
-    )
+    jobs = {job.__name__: job for job in (sentences, reviews, costs)}
     parser = argparse.ArgumentParser(prog="python -m bench.frontier", description=__doc__)
     parser.add_argument("jobs", nargs="+", choices=jobs)
     parser.add_argument("--data", required=True, help="the folder that holds sst2/ and imdb/")
-    parser.add_argument("--models", nargs="+", choices=models, default=models)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--bert", help="BERT-base, fine-tuned on SST-2")
     parser.add_argument("--modernbert", help="ModernBERT-base, fine-tuned on SST-2")
     parser.add_argument("--dtype", default="float32")

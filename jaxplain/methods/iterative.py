@@ -137,7 +137,8 @@ def iterative_lrp(
     _check_can_remove(run, removal)
     run, row, size = run.under("cp"), run.row, run.row.total(run.row.candidates.astype(int))
     scalar: Scalar = "logit" if callable(run.target) else "log_odds"
-    lowest = min(round((1 - depth) * run.config.layers), run.config.layers - 1)
+    blocks = run.config.encoder_layers or run.config.layers  # a decoder's states lie at no input token
+    lowest = min(round((1 - depth) * blocks), blocks - 1)
 
     def relevance(run: Run) -> Float[Array, " T"]:
         return jnp.stack(class_activations(run, scalar)[lowest:-1]).sum(0)

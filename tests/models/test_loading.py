@@ -264,6 +264,8 @@ def test_a_custom_head_reads_the_readout_vector():
     assert jx.gradsam(params, batch, 4).any()
     with pytest.raises(jx.JaxplainError, match="no rules for a custom head"):
         jx.attn_lrp(params, batch)
+    with pytest.raises(jx.JaxplainError, match="rules='cp' needs a rule .* Give rules='gradient'"):
+        jx.mask_gradient(params, batch, rules="cp")
 
 
 def test_label_names_name_the_classes():

@@ -98,6 +98,11 @@ def test_a_method_says_what_the_model_lacks(kinds, method, cause):
         jax.eval_shape(partial(getattr(jx, method), **options(method)), linen(*kinds), batch())
 
 
+def test_a_wrapped_model_takes_only_the_plain_gradient():
+    with pytest.raises(jx.JaxplainError, match="rules='gim' needs a rule"):
+        jax.eval_shape(partial(jx.gradsam, rules="gim"), linen("attention"), batch())
+
+
 def bag_of_words(table, batch):
     return (jx.tap("embeddings", table[batch["input_ids"]]) * batch["attention_mask"][..., None]).sum(1)
 
