@@ -40,16 +40,18 @@ def _in_turn(x: Array, stack: Array, groups: Array, *, transposed: bool, arithme
     x, groups = jnp.pad(x[order], ((0, heights[-1]), (0, 0))), groups[order]
     ends = jnp.searchsorted(groups, jnp.arange(len(stack)), "right", method="compare_all").astype(jnp.int32)
 
-    def tile(height: int, start: Int[Array, ""], results: Array) -> Array:
+    def tile(height: int, start: Int[Array, ""]) -> Array:
         rows = jax.lax.dynamic_slice_in_dim(x, start, height)
         found = _times(rows, stack[groups[start]], transposed, arithmetic)
-        return jax.lax.dynamic_update_slice_in_dim(results, found, start, 0)
+        return jnp.pad(found, ((0, heights[-1] - height), (0, 0)))
 
     def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
         start, results = state
         count = jnp.minimum(ends[groups[start]] - start, heights[-1])
         tiles = [partial(tile, own) for own in heights]
-        return start + count, jax.lax.switch((count > jnp.array(heights)).sum(), tiles, start, results)
+        found = jax.lax.switch((count > jnp.array(heights)).sum(), tiles, start)
+        # Outside the switch, in which XLA would copy all the results for each tile.
+        return start + count, jax.lax.dynamic_update_slice_in_dim(results, found, start, 0)
 
     empty = jnp.zeros_like(x, shape=(len(x), stack.shape[1 if transposed else 2]))
     _, results = jax.lax.while_loop(lambda state: state[0] < ends[-1], step, (0 * ends[0], empty))

@@ -17,6 +17,7 @@ BY_RULES = [
     "alti",
     "decompx",
     "deep_lift_shap",
+    "iterative_lrp",
     "transformer_attribution",
     *(own for own in METHODS if "lrp" in own),
 ]
