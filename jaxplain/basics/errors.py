@@ -16,6 +16,10 @@ class JaxplainError(ValueError):
     """Bad input, or a failure outside jaxplain. The message names the cause and the remedy."""
 
 
+class Unsupported(JaxplainError):
+    """A pass cannot give what a method asks of this model. The message gains that method's name."""
+
+
 class JaxplainWarning(UserWarning):
     """The work went on, but its result needs care."""
 

@@ -280,7 +280,10 @@ class FindHeads(OnCorpus):
 @dataclass(frozen=True, kw_only=True)
 class Patch:
     texts: Annotated[list[str], typer.Argument(help="Texts, each in quotes.")]
-    against: Annotated[list[str], option("The text that a patch comes from, for each; or zero or mean.")]
+    against: Annotated[
+        list[str],
+        option("The text that a patch comes from, for each; or zero or mean. A rival class is --foil."),
+    ]
     model: Annotated[str, option("A Hugging Face name or folder.", "--model", "-m")] = DEFAULT_MODEL
     target: Annotated[list[str] | None, option("A class or a next word: one, or one for each text.")] = None
     foil: Annotated[list[str] | None, option("A class or word whose logit is taken from the target's.")] = (

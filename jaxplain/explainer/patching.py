@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,11 @@ def _check_lined_up(pipeline: Pipeline, texts: list[Tokens], others: list[Tokens
         raise JaxplainError(f"There are {len(texts)} texts, against {len(others)}. Give one for each.")
     for number, pair in enumerate(zip(texts, others, strict=True)):
         if not np.array_equal(pair[0]["word_ids"], pair[1]["word_ids"]):
-            own, other = (pipeline.encoder.spell(each["input_ids"].tolist()) for each in pair)
+            same = len(commonprefix([each["word_ids"].tolist() for each in pair]))
+            near = (each["input_ids"][max(same - 3, 0) : same + 3].tolist() for each in pair)
+            own, other = ([pipeline.encoder.decode([token]) for token in ids] for ids in near)
             raise JaxplainError(
-                f"The tokens of pair {number} do not line up: {own!r:.400} against {other!r:.400}. "
+                f"The tokens of pair {number} do not line up at token {same}, near {own} and {other}. "
                 "Swap a word only for one with as many tokens."
             )
 
@@ -96,7 +99,9 @@ def effects_of(
     if of == "edges":
         rows, columns = edge_names(config)
     if of == "residual":
-        first = tokens[0]["input_ids"].tolist()
-        columns = [f"{place} {pipeline.encoder.decode([own])!r}" for place, own in enumerate(first)]
+        columns = [
+            f"{place} {pipeline.encoder.decode([int(own[0])])!r}" + " etc." * (len(set(own)) > 1)
+            for place, own in enumerate(batch["input_ids"].T)
+        ]
     curve = partial(circuit_faithfulness, model, batch, target=target, source=source)
     return Effects(config.name, of, method, values, rows, columns, curve)

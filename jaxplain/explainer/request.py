@@ -80,6 +80,11 @@ def taking_request(method: Callable[Given, Result]) -> Callable[Given, Result]:
 
     @wraps(method)
     def checked(*arguments: Given.args, **given: Given.kwargs) -> Result:
+        if unknown := given.keys() - signature.parameters.keys():
+            known = ", ".join(list(signature.parameters)[1:])
+            raise TypeError(
+                f"{method.__name__}() got an unexpected keyword argument {min(unknown)!r}. It takes: {known}."
+            )
         (bound := signature.bind(*arguments, **given)).apply_defaults()
         return method(*bound.args, **bound.kwargs)
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxplain.basics.errors import JaxplainError
+from jaxplain.basics.errors import Unsupported
 from jaxplain.basics.platforms import platform
 from jaxplain.models.arithmetic import Activation, frozen_product, left_product, product, standardised
 from jaxplain.models.attention.attending import attend
@@ -32,7 +32,7 @@ def operation(ordinary: Operation) -> Operation:
     def if_stated(rules: "Rules", *arguments: Any) -> Any:
         is_inherited = getattr(type(rules), name) is if_stated
         if is_inherited and rules.ordinary is not None and name not in rules.ordinary:
-            raise JaxplainError(
+            raise Unsupported(
                 f"{rules.config.name} uses the operation {name!r}, for which {type(rules).__name__} states "
                 "no rule. Choose another method."
             )

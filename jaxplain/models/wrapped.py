@@ -13,7 +13,7 @@ from jax.extend.core import get_opaque_trace_state
 from jaxtyping import Array, Float, PyTree
 
 from jaxplain.basics.arrays import ratio
-from jaxplain.basics.errors import JaxplainError, check_choice
+from jaxplain.basics.errors import JaxplainError, Unsupported, check_choice
 from jaxplain.models.config import Config
 from jaxplain.models.row import Row
 from jaxplain.models.rules import Rules
@@ -63,7 +63,7 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-class MissingTap(JaxplainError):
+class MissingTap(Unsupported):
     """A method reads a value that the model does not mark."""
 
 

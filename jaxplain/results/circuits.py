@@ -42,6 +42,9 @@ class Circuit:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Float[np.ndarray, "n m"]:
         return (self.effects != 0).astype(dtype or np.float32)
 
+    def __repr__(self) -> str:
+        return f"Circuit(of {np.count_nonzero(self.effects)} {self.of} of {self.model})"
+
     def save(self, path: str | Path) -> None:
         """As JSON, which `load_circuit` reopens."""
         write_lines([to_json({"format": FORMAT, **vars(self), "effects": self.effects.tolist()})], path)
@@ -86,6 +89,8 @@ class Effects:
 
     def circuit(self, count: int) -> Circuit:
         """Of the `top` heads or edges."""
+        if not self.mean.any():
+            raise JaxplainError("No part has any effect. Patch from texts that differ from these.")
         kept, places = np.zeros_like(self.mean), self._strongest(count)
         kept[places] = self.mean[places]
         return Circuit(self.model, self.of, kept)

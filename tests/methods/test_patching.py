@@ -119,7 +119,7 @@ def test_the_sample_of_a_circuit_opens():
         ("gemma3_text", "lm", {"of": "edges"}, "has no edges"),
         ("mixtral", "lm", {"of": "neurons"}, "has experts"),
         ("t5", "lm", {}, "encoder-decoder"),
-        ("bert", "classifier", {"against": ["the plot is", "a fine cast"]}, "pair 0 do not line up"),
+        ("bert", "classifier", {"against": ["the plot is", "a fine cast"]}, "pair 0 do not line up at token"),
         ("bert", "classifier", {"against": AGAINST[:1]}, "2 texts, against 1"),
         ("bert", "classifier", {"of": "residual"}, "differ in length"),
         ("gpt2", "lm", {"against": "zero", "target": "zigzagging"}, "is .* tokens"),

@@ -101,7 +101,7 @@ def test_deleting_a_hybrids_sources_is_the_same_as_leaving_them_out():
 def test_a_hybrid_refuses_a_rollout_and_experts_refuse_chefers_rules():
     for family, spec, cause in (
         (HYBRID, "attention_rollout", "Block 0 .* has no attention"),
-        ("mixtral", "full_lrp", "'route', for which CheferRules states no rule"),
+        ("mixtral", "full_lrp", "full_lrp: .*'route', for which CheferRules states no rule"),
     ):
         with pytest.raises(jx.JaxplainError, match=cause):
             jx.attribute(model(family), jx.encode(tokenizer(family), TEXTS[2]), spec)

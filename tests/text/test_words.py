@@ -37,6 +37,13 @@ def test_words_are_slices_and_their_scores_add_up(family):
 
 
 @pytest.mark.parametrize("family", KINDS)
+def test_a_stop_is_no_part_of_the_word_before_it(family):
+    text = "a film, not good."
+    (encoded,) = encoder_for(tokenizer(family))([text], [None])
+    assert [text[start:end] for start, end in encoded.word_spans] == ["a", "film", ",", "not", "good", "."]
+
+
+@pytest.mark.parametrize("family", KINDS)
 @given(st.text(st.characters(codec="utf-8"), max_size=30))
 def test_words_are_in_order_and_never_overlap(family, text):
     (encoded,) = encoder_for(tokenizer(family))([text], [None])

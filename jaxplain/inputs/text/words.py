@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int
 from jaxplain.basics.ragged import bounds_of, counts, spread
 from jaxplain.inputs.rows import Span
 
-_JOINER = "\u200d"
+_JOINER, _STOPS = "\u200d", ".,;:!?…"
 # What tokenizers split and readers do not: an English contraction's ending, and the digits of one number.
 _GLUED = re.compile(r"['’](?:s|t|d|m|re|ve|ll)\b|[.,](?<=\d.)\d", re.IGNORECASE)
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han, which put no space between words
@@ -86,6 +86,8 @@ def _breaks(
 ) -> tuple[Bool[np.ndarray, " characters"], Bool[np.ndarray, " characters"]]:
     """Where a token always begins a word, and where it never does."""
     always, never = np.append(True, _where(codes[:-1], str.isspace)), np.zeros(len(codes) + 1, bool)
+    # SentencePiece alone would leave a sentence's stop in its last word.
+    always[1:] |= _where(codes[1:], _STOPS.__contains__) & _where(codes[:-1], str.isalnum)
     if not text.isascii():
         always |= _where(codes, lambda character: bool(_IS_UNSPACED.match(character)))
     for found in _GLUED.finditer(text):

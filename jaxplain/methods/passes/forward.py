@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxplain.basics.errors import JaxplainError
+from jaxplain.basics.errors import Unsupported
 from jaxplain.methods.passes.attention_maps import AttentionMaps
 from jaxplain.methods.rules.gradient import GradientRules, ToAttention
 from jaxplain.models.attention.attending import attend
@@ -76,8 +76,9 @@ class Forward:
     ) -> AttentionMaps:
         layer = range(self._layers)[layer]
         if layer not in self.tensors.values:
-            raise JaxplainError(
-                f"Block {layer} of {self.rules.config.name} has no attention. Choose a method that reads none."
+            raise Unsupported(
+                f"Block {layer} of {self.rules.config.name} has no attention. Choose another method, or as its "
+                f"layer a block that has: {', '.join(map(str, self.tensors.values)) or 'there is none'}."
             )
         heads, attended = self._seen["heads", layer], self._seen["attended", layer]
         only_readouts = self._is_pruned(layer) and bool(passes)  # no gradient reaches the other rows

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxplain.basics.arrays import entry
@@ -15,7 +14,7 @@ from jaxplain.basics.errors import check_choice, check_count
 from jaxplain.basics.limits import MOST_STEPS
 from jaxplain.methods.input_gradients import quadrature
 from jaxplain.methods.passes.run import Run, summed_over_outputs
-from jaxplain.methods.patching.edges import Values, existing_edges, through_edges
+from jaxplain.methods.patching.edges import Values, edge_gradients, existing_edges
 from jaxplain.methods.patching.patched import (
     Parts,
     Source,
@@ -42,6 +41,7 @@ from jaxplain.runtime.batching import tokens_at_once
 
 Estimate = Literal["gradient", "integrated", "lrp", "exact"]
 Job = Callable[["Patching"], Array]
+_ROOM_FOR_EDGES = 4  # variants of a text, since each receiver has a gradient of its own
 
 
 class Patching(NamedTuple):
@@ -70,19 +70,9 @@ class Patching(NamedTuple):
 
 
 def _gradient(own: Patching, rules: Rules) -> Float[Array, "n m"]:
-    if own.of != "edges":
-        return jax.grad(own.output)(own.zeros, rules)
-    # The same as by the weights, without the products in which they are all 0.
-    counts = np.unique(existing_edges(own.model.config).sum(0), return_counts=True)[1]
-    probes = [jnp.zeros((count, *own.source["hidden", 0].shape), own.zeros.dtype) for count in counts]
-
-    def output(probes: list[Array]) -> Any:
-        result, changes = through_edges(*own[:3], lambda _, so_far: probes[len(so_far) - 1], rules)
-        return own.scalar(result, rules), changes
-
-    gradients, changes = jax.grad(output, has_aux=True)(probes)
-    changes, gradients = (jax.lax.collapse(jnp.concatenate(each), 1) for each in (changes, gradients))
-    return jnp.matmul(changes, gradients.T, precision="highest") * existing_edges(own.model.config)
+    if own.of == "edges":
+        return edge_gradients(*own[:3], partial(own.scalar, rules=rules), rules)
+    return jax.grad(own.output)(own.zeros, rules)
 
 
 def _integrated(own: Patching, steps: int) -> Float[Array, "n m"]:
@@ -193,7 +183,6 @@ def effects(
     check_count("steps", steps, most=MOST_STEPS)
     has_terms = isinstance(target, At) or "response_positions" in batch
     job = _Estimator(method, steps, reads_last=params.config.shares_prefixes and not has_terms)
-    found = over_texts(
-        job, params, batch, target, source, of, params.config.heads if method == "exact" else 1
-    )
+    variants = params.config.heads if method == "exact" else _ROOM_FOR_EDGES if of == "edges" else 1
+    found = over_texts(job, params, batch, target, source, of, variants)
     return found[0] if is_single(batch) else found

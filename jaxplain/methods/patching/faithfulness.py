@@ -38,7 +38,11 @@ def circuit_faithfulness(
     The curve's last point is the whole circuit. `random` keeps as many parts, drawn from all.
     """
     check_count("seed", seed, 0, LARGEST_SEED)
-    if not isinstance(circuit, Circuit) or circuit.effects.shape != shape_of(circuit.of, params, 0):
+    if not isinstance(circuit, Circuit):
+        raise JaxplainError(
+            "This needs a Circuit. Get one from Effects.circuit, or from a file by load_circuit."
+        )
+    if circuit.effects.shape != shape_of(circuit.of, params, 0):
         raise JaxplainError(f"This is no circuit of {params.config.name}. Make one with Effects.circuit.")
     exists = existing_edges(params.config) if circuit.of == "edges" else np.ones(circuit.effects.shape, bool)
     sizes = np.unique(np.geomspace(1, np.count_nonzero(circuit.effects), _SIZES).round().astype(int))

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxplain.basics.arrays import as_array, entry, is_traced
 from jaxplain.basics.errors import JaxplainError, check_choice
-from jaxplain.methods.patching.edges import Values, check_has_edges, existing_edges, shift_by, through_edges
+from jaxplain.methods.patching.edges import Values, check_has_edges, existing_edges, through_edges
 from jaxplain.models.batch import Batch, is_single, read_batch
 from jaxplain.models.meshes import on_any_mesh
 from jaxplain.models.row import Row
@@ -87,7 +87,7 @@ def patches_at(layer: int, of: str, weights: Float[Array, "n *T"], source: Value
 def patched(model: Transformer, row: Row, source: Values, weights: dict[str, Array], rules: Rules) -> Array:
     """As `from_hidden` gives it."""
     if "edges" in weights:
-        return through_edges(model, row, source, shift_by(weights["edges"]), rules)[0]
+        return through_edges(model, row, source, weights["edges"], rules)
     taps, x = Taps(), model.embed(model.word_embeddings(row), row, rules)
     for of, by_block in weights.items():
         for layer, own in enumerate(by_block):

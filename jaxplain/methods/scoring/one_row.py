@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxplain.basics.arrays import entry
-from jaxplain.basics.errors import JaxplainError
+from jaxplain.basics.errors import JaxplainError, Unsupported
 from jaxplain.inputs.token_fields import TOKEN_FIELDS
 from jaxplain.methods.passes.run import Run, summed_over_outputs
 from jaxplain.methods.passes.tapped import forward_pass
@@ -36,7 +36,6 @@ from jaxplain.models.targets.target import (
 from jaxplain.models.targets.task import Task, task_of
 from jaxplain.models.targets.units import ByText, ByToken
 from jaxplain.models.transformer import Transformer
-from jaxplain.models.wrapped import MissingTap
 
 Scores = Float[Array, "*layers T"]
 
@@ -136,8 +135,8 @@ def apply(bound: BoundMethod, run: Run) -> Diagnosed:
         result = method.formula(
             run, **{name: own for name, own in bound.options.items() if name != "explain"}
         )
-    except MissingTap as error:
-        raise MissingTap(f"{method.name}: {error}") from None
+    except Unsupported as error:
+        raise type(error)(f"{method.name}: {error}") from None
     result = result if isinstance(result, Diagnosed) else Diagnosed(result)
     return jax.tree.map(lambda x: x.astype(run.config.float_type), result)
 

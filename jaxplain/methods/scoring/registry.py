@@ -95,7 +95,7 @@ class PassMethod(Method):
         for choice, value in vars(config.layout).items():
             if value and choice not in (self.known_choices or [choice]):
                 raise JaxplainError(
-                    f"{self.name} is not defined for a model with {choice}. Choose another method."
+                    f"{self.name} is not defined for a model with {choice} in its layout. Choose another method."
                 )
 
 

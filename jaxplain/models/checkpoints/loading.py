@@ -85,6 +85,8 @@ def load_model(
     `weight_dtype="bfloat16"` keeps matrices in two bytes a weight, and "int8" in one. `shard` spreads them over
     the local devices, which by default happens only where they would crowd one.
     """
+    if dtype == "int8":
+        raise JaxplainError("int8 is a way to store weights. Give it as weight_dtype (--weight-dtype).")
     check_choice("dtype", dtype, get_args(Precision))
     if dtype == "float64" and not jax.config.read("jax_enable_x64"):
         raise JaxplainError(

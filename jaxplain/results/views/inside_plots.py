@@ -39,7 +39,8 @@ def plot_effects(effects: Effects) -> "Figure":
     names = [effects.rows[own] for own in rows], [effects.columns[own] for own in columns]
     axes = _table(mean[np.ix_(rows, columns)], *names, "patched less intact", signed=True)
     axes.set(ylabel=_AXES[effects.of][0], xlabel=_AXES[effects.of][1])
-    drawing.set_title(axes, f"Mean effect over {len(effects.values)} texts, {effects.method}")
+    shown = "\nOnly the strongest rows and columns" * (len(rows) * len(columns) < mean.size)
+    drawing.set_title(axes, f"Mean effect over {len(effects.values)} texts, {effects.method}{shown}")
     return axes.figure
 
 
