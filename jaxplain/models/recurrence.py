@@ -121,6 +121,7 @@ def delta_rule(
 
     if state is None:
         state = jnp.zeros_like(written, shape=(heads, key_size, written.shape[-1]))
-    state, (states, changes) = jax.lax.scan(through_chunk, state, (written, erased, *carrying))
+    state, each = jax.lax.scan(through_chunk, state, (written, erased, *carrying))
+    states, changes = each
     outputs = times(kept_of_state * queries, states) + times(kept * times(queries, keys.mT), changes)
     return Recurred(jax.lax.collapse(outputs.swapaxes(0, 1), 1, 3)[:, :tokens], state)

@@ -13,7 +13,9 @@ from tests.support import error
 
 
 def test_ci_holds_every_family_and_every_method_once():
-    assert sorted(family for family, _ in COVERING) == sorted(FAMILIES)
+    """Encoder-decoders have their own such test, in test_two_stacks.py."""
+    one_stack = [name for name, own in FAMILIES.items() if not own.layout.encoder_decoder]
+    assert sorted(family for family, _ in COVERING) == sorted(one_stack)
     assert sorted(name for names in COVERING.values() for name in names) == sorted(METHODS)
     assert {task for _, task in COVERING} == set(TASKS)
 

@@ -53,7 +53,7 @@ def test_the_gradient_is_that_of_the_primitive_and_its_integral_is_complete(of):
     )
 
 
-@pytest.mark.parametrize("family", map(exhaustive, ["bert", "qwen3_5_text", "gemma4_text", "mixtral"]))
+@pytest.mark.parametrize("family", list(map(exhaustive, ["bert", "qwen3_5_text", "gemma4_text", "mixtral"])))
 def test_exact_patching_is_the_primitive_with_one_weight(family):
     params, (batch, _) = model(family), batches(family)
     for source in ("mean", "zero"):
@@ -76,7 +76,7 @@ def test_a_heads_output_is_its_attention_times_its_values():
     )
 
 
-@pytest.mark.parametrize("method", map(exhaustive, ["lrp", "exact"]))
+@pytest.mark.parametrize("method", list(map(exhaustive, ["lrp", "exact"])))
 def test_effects_have_a_gradient(method, x64):
     params, (batch, source) = model("llama", dtype="float64"), batches("llama")
     total = jax.jit(lambda params: (jx.effects(params, batch, 0, source=source, method=method) ** 2).sum())
@@ -84,7 +84,7 @@ def test_effects_have_a_gradient(method, x64):
         total(jax.tree.map(lambda x, step=step: x * (1 + step), params)) for step in (1e-6, -1e-6)
     )
     slope = sum(map(jax.numpy.vdot, jax.tree.leaves(jax.grad(total)(params)), jax.tree.leaves(params)))
-    assert slope == pytest.approx((above - below) / 2e-6, rel=1e-4)
+    assert float(slope) == pytest.approx(float(above - below) / 2e-6, rel=1e-4)
 
 
 @pytest.mark.slow

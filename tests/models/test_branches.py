@@ -137,7 +137,7 @@ def test_the_weights_keep_their_released_fingerprint(family, released):
 
 
 def test_a_row_has_every_field_of_a_token():
-    made_from_them = {"segments", "positions", "readout", "inputs_embeds", "key_weights"}
+    made_from_them = {"segments", "positions", "readout", "inputs_embeds", "key_weights", "widths"}
     assert set(Row._fields) - made_from_them == set(TOKEN_FIELDS)
 
 

@@ -93,7 +93,7 @@ def test_a_pickle_runs_no_code(folder, zipped):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"model_type": "t5"}, "'t5'"),
+        ({"model_type": "xlnet"}, "'xlnet'"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ({"is_decoder": True}, "is_decoder"),
         ({"hidden_act": "mish"}, "mish"),

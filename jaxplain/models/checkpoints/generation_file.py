@@ -12,6 +12,7 @@ from jaxplain.models.checkpoints.hub import GENERATION_FILE
 from jaxplain.models.checkpoints.json_file import between, read_json
 from jaxplain.models.config import Config, Decoding
 from jaxplain.models.families.family import Json
+from jaxplain.models.families.table import FAMILIES
 
 FOLLOWED = ("eos_token_id", *(field.name for field in fields(Decoding) if field.name != "refused"))
 # Each with the value at which it does nothing, as it does when it is null.
@@ -42,14 +43,14 @@ WITHOUT_EFFECT = (
     # For padding, and for starting without a prompt
     "pad_token_id", "bos_token_id", "decoder_start_token_id",
 )  # fmt: skip
-_USUAL_ENDS: dict[Any, int] = {"bart": 2, "marian": 0}
 
 
 def generation_settings(folder: Path, raw: Json) -> dict[str, Any]:
     """As in `transformers`, those in config.json count only where there is no file of their own."""
     if (path := folder / GENERATION_FILE).exists():
         return read_json(path)
-    raw = {"forced_eos_token_id": _USUAL_ENDS.get(raw.get("model_type")), **raw}
+    if family := FAMILIES.get(str(raw.get("model_type"))):
+        raw = {**family.defaults, **raw}
     return {key: raw[key] for key in (*FOLLOWED, *REFUSED, *WITHOUT_EFFECT) if raw.get(key) is not None}
 
 

@@ -188,7 +188,7 @@ BART: Family = replace(
     architecture="Bart",
     prefix="model.",
     settings=_bart_settings,
-    defaults={"decoder_start_token_id": 2},
+    defaults={"decoder_start_token_id": 2, "forced_eos_token_id": 2},
     aliases={"hidden_size": "d_model", "num_attention_heads": "encoder_attention_heads"},
     special_tokens=spelled(pad="<pad>", mask="<mask>", cls="<s>", sep="</s>", unk="<unk>"),
     body={
@@ -208,7 +208,7 @@ MARIAN = replace(
     BART,
     architecture="Marian",
     settings=lambda config: _bart_settings(config, offset=0),
-    defaults={"decoder_start_token_id": 58100},
+    defaults={"decoder_start_token_id": 58100, "forced_eos_token_id": 0},
     only={**BART.only, "share_encoder_decoder_embeddings": True},
     special_tokens=T5.special_tokens,
     body={part: name for part, name in BART.body.items() if "norm" not in part},
