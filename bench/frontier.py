@@ -71,7 +71,7 @@ def main(arguments=None):
     parser.add_argument("--bert", help="BERT-base, fine-tuned on SST-2")
     parser.add_argument("--modernbert", help="ModernBERT-base, fine-tuned on SST-2")
     parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--reviews", type=int, default=30)
+    parser.add_argument("--reviews", type=int, default=20)
     parser.add_argument("--output", type=Path, default=RESULTS / "frontier.json")
     given = parser.parse_args(arguments)
     if missing := [own for own in given.models if not getattr(given, own.lower(), DEFAULT_MODEL)]:

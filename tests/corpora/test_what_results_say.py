@@ -142,8 +142,9 @@ def test_a_report_says_who_is_better_and_keeps_each_texts_value(tmp_path):
     for suffix in ("md", "tex", "html"):
         report.save(tmp_path / f"a.{suffix}")
         shown.append((tmp_path / f"a.{suffix}").read_text())
-    for text in shown:
-        assert "worse, p = 0.001" in text and "reference" in text and "attcat, logit" in text
+    *tables, page = shown
+    assert all("worse, p = 0.001" in text and "reference" in text for text in tables)
+    assert "worse than good, corrected p = 0.00" in page and all("attcat, logit" in text for text in shown)
     assert report.to_pandas().set_index("method").loc["bad", ["better", "target_kind"]].tolist() == [
         "good",
         "predicted",

@@ -4,7 +4,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
-from scipy.stats import rankdata
 
 from jaxplain.basics.errors import JaxplainError, check_count
 from jaxplain.basics.limits import LARGEST_SEED
@@ -47,8 +46,8 @@ def circuit_faithfulness(
     exists = existing_edges(params.config) if circuit.of == "edges" else np.ones(circuit.effects.shape, bool)
     sizes = np.unique(np.geomspace(1, np.count_nonzero(circuit.effects), _SIZES).round().astype(int))
     drawn = np.random.default_rng(seed).random(exists.shape) * exists
-    places = [rankdata(-abs(own), "ordinal").reshape(own.shape) for own in (circuit.effects, drawn)]
-    weights = [~exists, exists, *(own > size for own in places for size in sizes)]
+    places = [np.argsort(np.argsort(-abs(own), None, stable=True)).reshape(own.shape) for own in (circuit.effects, drawn)]
+    weights = [~exists, exists, *(own >= size for own in places for size in sizes)]
     stacked = jnp.asarray(np.array(weights) & exists, params.config.float_type)
     outputs = over_texts(Partial(_outputs, stacked), params, batch, target, source, circuit.of, len(weights))
     intact, bare, *kept = np.asarray(outputs, float).sum(0)
