@@ -121,18 +121,18 @@ def iterative_removal(
     source="ours",
     objective="log_odds",
     cost="7 (F + B)",
-    signed=True,
+    signed=False,
     class_specific=True,
     needs_head_rules=True,
     caveat=_CAVEAT,
 )
 def iterative_lrp(
-    run: Run, *, passes: Steps = 7, depth: Annotated[float, Between(0, 1)] = 1.0, removal: Removal = "mask"
+    run: Run, *, passes: Steps = 7, depth: Annotated[float, Between(0.01, 1)] = 1.0, removal: Removal = "mask"
 ) -> Scores:
-    """CAT under CP's rules, with its scores put in the order that removing and explaining again finds.
+    """Ranks from CAT under CP's rules, taken again each time that the best tokens have been removed.
 
     After pass k of n, the share (k / (n + 1))² of the tokens is removed, and at least k of them. The first token
-    to go gets the first pass's highest score, and so on. A backward pass takes only the top `depth` of the blocks.
+    to go scores 1, the second 1/2, and so on. A backward pass takes the top `depth` of the blocks, and at least one.
     """
     _check_can_remove(run, removal)
     run, row, size = run.under("cp"), run.row, run.row.total(run.row.candidates.astype(int))
@@ -163,6 +163,6 @@ def iterative_lrp(
     intact = relevance(run)
     first = removing((jnp.zeros_like(row.candidates), jnp.zeros_like(size)), intact, 1)
     (_, turns), unranked = jax.lax.scan(later_pass, first, jnp.arange(2, passes + 1))
-    by_score, by_turn = (jnp.lexsort((own, row.segments, ~row.candidates)) for own in (-intact, turns))
-    reordered = jnp.where(row.candidates, intact.at[by_turn].set(intact[by_score]), intact)
-    return jnp.where(row.total(unranked.sum(0)) > 0, jnp.nan, reordered)
+    # These fall so fast that a word of several tokens does not gain much by its length.
+    ranks = jnp.where(row.candidates, 1 / (1 + turns), 0)
+    return jnp.where(row.total(unranked.sum(0) + ~jnp.isfinite(intact)) > 0, jnp.nan, ranks)

@@ -270,7 +270,7 @@ def test_iterative_removal_is_the_plain_loop(params, removal):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("passes", "depth", "lowest"), [(3, 1.0, 0), (2, 0.5, 1), (1, 0.0, 1)])
+@pytest.mark.parametrize(("passes", "depth", "lowest"), [(3, 1.0, 0), (2, 0.5, 1), (1, 0.1, 1)])
 def test_iterative_lrp_is_the_plain_loop(params, passes, depth, lowest):
     one, order, intact = text("not good film a cast is the dull"), [], None
     for number in range(1, passes + 1):
@@ -285,7 +285,7 @@ def test_iterative_lrp_is_the_plain_loop(params, passes, depth, lowest):
         count = 8 if number == passes else max(int(np.ceil(8 * (number / (passes + 1)) ** 2)), number)
         order += sorted(set(range(1, 9)) - set(order), key=lambda place: -scores[place])[: count - len(order)]
     ours = np.asarray(jx.iterative_lrp(params, one, 0, passes=passes, depth=depth))
-    assert error(ours[order], np.sort(intact[1:9])[::-1]) < 1e-4 > error(ours[[0, 9]], intact[[0, 9]])
+    assert error(ours[order], 1 / np.arange(1, 9)) < 1e-6 and not ours[[0, 9]].any()
 
 
 def test_trying_every_token_in_every_round_is_greedy_search(params):

@@ -20,7 +20,7 @@ from tests.families import PAIRS, TEXTS, checkpoint, model, tokenizer
 from tests.methods.matrix import KINDS, TRACEABLE, options
 from tests.support import error, exhaustive, slow
 
-NO_GRADIENT = ("random", "iterative_removal")
+NO_GRADIENT = ("random", "iterative_removal", "iterative_lrp")
 IN_CI = (*KINDS, "cp_lrp", "wu_ong_lrp", "mask_gradient", "deep_lift_shap", "attention_rollout", *NO_GRADIENT)
 DIFFERENTIATED = [
     ("bert", "classifier", "gradsam"),

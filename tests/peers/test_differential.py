@@ -193,7 +193,7 @@ def test_the_prediction_is_that_of_transformers(family, seed, tmp_path):
     explainer = jx.Explainer(folder, progress=False)
     results = explainer.explain(texts, "random", pairs=pairs)
     logits = jax.device_get(jx.logits(explainer.params, jx.encode(explainer.tokenizer, texts, pairs)))
-    peer = classes.load_classifier(folder, attn_implementation="eager").eval()
+    peer = classes.load_classifier(folder, attn_implementation="eager", experts_implementation="eager").eval()
     pipeline = hf.pipeline("text-classification", peer, tokenizer=tokenizer, device="cpu")
     cutting = {
         "truncation": True,

@@ -106,6 +106,8 @@ def test_four_bits_and_an_adapter_on_them(family, kind, nested, tmp_path):
         tmp_path / "base"
     )
     peer = load(tmp_path / "base", device_map="cpu").eval()
+    for module in peer.modules():
+        module.support_avx512bf16_for_cpu = False  # that kernel rounds, and takes only large matrices
     assert logit_error(tmp_path / "base", peer) < 1e-4 < 1e-2 < logit_error(checkpoint(family, "lm"), peer)
     adapted = peft.get_peft_model(peer, peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False))
     adapted.save_pretrained(tmp_path / "adapter")

@@ -46,7 +46,10 @@ def circuit_faithfulness(
     exists = existing_edges(params.config) if circuit.of == "edges" else np.ones(circuit.effects.shape, bool)
     sizes = np.unique(np.geomspace(1, np.count_nonzero(circuit.effects), _SIZES).round().astype(int))
     drawn = np.random.default_rng(seed).random(exists.shape) * exists
-    places = [np.argsort(np.argsort(-abs(own), None, stable=True)).reshape(own.shape) for own in (circuit.effects, drawn)]
+    places = [
+        np.argsort(np.argsort(-abs(own), None, stable=True)).reshape(own.shape)
+        for own in (circuit.effects, drawn)
+    ]
     weights = [~exists, exists, *(own >= size for own in places for size in sizes)]
     stacked = jnp.asarray(np.array(weights) & exists, params.config.float_type)
     outputs = over_texts(Partial(_outputs, stacked), params, batch, target, source, circuit.of, len(weights))
