@@ -57,7 +57,7 @@ def costs(given):
         methods = "random", *METHODS, *(["iterative_removal"] if name == "DistilBERT" else [])
         jobs = {own: partial(explainer.explain, texts, own) for own in methods}
         interleaved(jobs, 1)
-        times = interleaved(jobs, 3)
+        times = interleaved(jobs, 2)
         found[name] = {own: times[own] / times["random"] for own in methods[1:]}
     record(given.output, "costs", found | {"dtype": given.dtype, "machine": machine()})
 

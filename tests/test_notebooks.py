@@ -7,14 +7,18 @@ import nbformat
 import pytest
 
 from tests.families import checkpoint, sentences
+from tests.support import exhaustive
 
 pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+REPEATING = ("comparing_methods", "own_model")  # the calls that the manual's examples make
 MODELS = {"question_answering": ("bert", "qa"), "wrong_answer": ("llama", "lm")}
 
 
 @pytest.mark.parametrize(
-    "path", [own for own in NOTEBOOKS if own.stem != "circuit"], ids=lambda own: own.stem
+    "path",
+    [exhaustive(own) if own.stem in REPEATING else own for own in NOTEBOOKS if own.stem != "circuit"],
+    ids=lambda own: own.stem,
 )
 def test_runs(path, tmp_path, monkeypatch):
     (data := tmp_path / "data").mkdir()

@@ -31,7 +31,7 @@ def on(kind, tree):
 
 
 @pytest.mark.parametrize(
-    "kind", ["explicit", slow("auto"), slow("set_mesh"), slow("shard_map"), slow("in_shardings")]
+    "kind", ["explicit", slow("auto"), exhaustive("set_mesh"), slow("shard_map"), exhaustive("in_shardings")]
 )
 @pytest.mark.parametrize("platform", ["plain", slow("triton"), exhaustive("mosaic")])
 def test_data_parallel_grad_sam_has_no_collective(kind, platform):

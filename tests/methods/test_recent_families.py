@@ -35,7 +35,7 @@ def test_deleting_gives_the_shorter_text(family):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", DISTINCT)
+@pytest.mark.parametrize("family", [*map(exhaustive, DISTINCT[:-1]), DISTINCT[-1]])
 def test_an_evaluation_hides_tokens_as_the_pure_function_does(family):
     text, params = "the film is not dull and the cast was fine", model(family)
     batch = jx.encode(tokenizer(family), text)

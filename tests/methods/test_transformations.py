@@ -21,7 +21,7 @@ from tests.methods.matrix import KINDS, TRACEABLE, options
 from tests.support import error, exhaustive, slow
 
 NO_GRADIENT = ("random", "iterative_removal", "iterative_lrp")
-IN_CI = (*KINDS, "cp_lrp", "wu_ong_lrp", "mask_gradient", "deep_lift_shap", "attention_rollout", *NO_GRADIENT)
+IN_CI = (*KINDS, "wu_ong_lrp", "mask_gradient", "deep_lift_shap", "attention_rollout", *NO_GRADIENT[:2])
 DIFFERENTIATED = [
     ("bert", "classifier", "gradsam"),
     *(
@@ -29,7 +29,7 @@ DIFFERENTIATED = [
         for name in TRACEABLE
         if name != "gradsam"
     ),
-    *((slow if name in KINDS[:2] else exhaustive)("gpt2", "qa", name) for name in KINDS),
+    *((slow if name in KINDS[:1] else exhaustive)("gpt2", "qa", name) for name in KINDS),
     *(exhaustive("roberta", "classifier", name) for name in KINDS),
     slow("bert", "classifier", "gradsam:gim"),
     *(exhaustive("llama", "classifier", f"mask_gradient:{rules}") for rules in ("cp", "gim", "libra")),

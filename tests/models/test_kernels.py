@@ -22,7 +22,7 @@ from jaxplain.models.attention.mask import Mask, Reach
 from jaxplain.models.attention.offsets import OffsetTerms
 from jaxplain.models.row import Row
 from tests.families import TEXTS, model, tokenizer
-from tests.support import error, slow
+from tests.support import error, exhaustive, slow
 
 HEADS = 4
 
@@ -78,7 +78,7 @@ def in_kernels(kernels, reach, row, queries, keys, values, bias, incoming):
     [
         ("triton", (16, 8), Reach(), 37, 4, 64),
         ("mosaic", (8, 8), Reach(causal=True, window=5), 30, 2, 80),
-        slow("triton", (8, 16), Reach(causal=True), 49, 1, 256),
+        exhaustive("triton", (8, 16), Reach(causal=True), 49, 1, 256),
         slow("triton", (4, 4), Reach(window=2), 16, 2, 3),
         slow("triton", (16, 16), Reach(causal=True, window=0), 2, 4, 96),
         slow("mosaic", (16, 16), Reach(), 33, 1, 128),

@@ -71,7 +71,7 @@ def check_classifier(folder, text, pair):
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("family", ENCODER_DECODERS)
+@pytest.mark.parametrize("family", [exhaustive(own) if own == "mt5" else own for own in ENCODER_DECODERS])
 def test_text_probability_and_gradient(family, tmp_path):
     folder = shutil.copytree(checkpoint(family, "lm"), tmp_path / family)
     if family == "bart":
