@@ -11,13 +11,13 @@ from tests.support import exhaustive
 
 pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
-REPEATING = ("comparing_methods", "own_model")  # the calls that the manual's examples make
+LEFT_OUT_OF_CI = ("comparing_methods", "own_model")  # for their time
 MODELS = {"question_answering": ("bert", "qa"), "wrong_answer": ("llama", "lm")}
 
 
 @pytest.mark.parametrize(
     "path",
-    [exhaustive(own) if own.stem in REPEATING else own for own in NOTEBOOKS if own.stem != "circuit"],
+    [exhaustive(own) if own.stem in LEFT_OUT_OF_CI else own for own in NOTEBOOKS if own.stem != "circuit"],
     ids=lambda own: own.stem,
 )
 def test_runs(path, tmp_path, monkeypatch):
