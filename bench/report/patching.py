@@ -25,7 +25,7 @@ def patching():
         f"On two cores and after compiling, exact patching of all heads for {found['speed']['prompts']} prompts took "
         f"{times['jaxplain']:.1f} s. Batched PyTorch hooks took {times['hooks']:.1f} s, and TransformerLens "
         f"{times['transformer_lens']:.1f} s. "
-        f"The gradient's effects of all 32,491 edges took as long as {edges['edges'] / edges['forward']:.1f} forward "
+        f"The gradient's effects of all 32,491 edges took as long as {edges['edges'] / edges['forward']:.2f} forward "
         "passes that make only the last token's logits."
     )
 
