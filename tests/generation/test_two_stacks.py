@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import jax
 import numpy as np
@@ -54,9 +55,19 @@ def test_a_text_scores_the_same_alone_padded_and_packed(family, head, names):
     # On the host a source is deleted as text, which a batch does not have.
     for name, scores in jx.attribute(own.params, left, methods).items():
         for result, padded in zip(results, scores, strict=True):
-            assert np.isfinite(result.scores[name]).all() and result.scores[name].any(), name
+            assert np.isfinite(result.scores[name]).all(), name
+            assert result.scores[name].any() or name == "attention_grad_cam", (
+                name
+            )  # which may rectify all away
             if name not in ("leave_one_out", "context_cite"):
                 assert error(padded[-len(result.tokens) :], result.scores[name]) < 2e-3, name
+
+
+def test_cross_attention_need_not_be_square():
+    params, texts = model("t5", "lm"), ["the film is good and the plot is not dull " * 2]
+    batch = jx.encode(jx.load_tokenizer(checkpoint("t5", "lm")), texts, responses=["bad"])
+    for method in (jx.attention_cam, jx.attention_grad_cam, partial(jx.gradsam, variant="att_x_att_grad")):
+        assert jax.eval_shape(partial(method, batch=batch), params).shape == batch["input_ids"].shape
 
 
 @pytest.mark.parametrize("name", UNDEFINED)

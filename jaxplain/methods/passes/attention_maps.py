@@ -72,7 +72,8 @@ class AttentionMaps:
     def column_sums(self, f: Map = attention_itself) -> Float[Array, "H T"]:
         if f is gradsam_map and (gathered := self.sent[0].gradsam_sums) is not None:
             return gathered
-        return self.left(jnp.ones(self._tokens, bool), f)
+        rows = self._tokens if self.only_readouts else self.heads.queries.shape[1]
+        return self.left(jnp.ones(rows, bool), f)
 
     def row_sums(self, f: Map = attention_itself) -> Float[Array, "H T"]:
         by_row = replace(self._map(f), by_row=True)
