@@ -13,6 +13,8 @@ from jaxplain.inputs.rows import Document, Id, Span, source_sequence
 if TYPE_CHECKING:
     import pandas
 
+SIMILARITY_LABEL = "similarity"  # by which a stored record is known to be of two embeddings
+
 _brief = reprlib.Repr()
 _brief.maxstring = 60
 

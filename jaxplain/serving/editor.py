@@ -20,7 +20,6 @@ from jaxplain.results.views.changes import Change, Removed, change_between
 from jaxplain.results.views.page import environment, explanations_page, versions_page
 from jaxplain.serving.api import read_body
 from jaxplain.serving.body import MOST_METHODS, Body
-from jaxplain.serving.form import form_of
 from jaxplain.serving.limits import is_open_to_requests, names_files
 from jaxplain.serving.removal import without
 from jaxplain.serving.service import Service
@@ -121,7 +120,7 @@ class Editor:
     def _editor(self, _: Request) -> Response:
         service = self._service
         others = [name for name, own in all_methods().items() if _is_offered(own, service)]
-        context = {"form": form_of(service.pipeline), "service": service, "others": sorted(others)}
+        context = {"form": service.pipeline.form(), "service": service, "others": sorted(others)}
         template = _templates().get_template("page.html")
         return _page(
             template.render(

@@ -30,6 +30,7 @@ from jaxplain.models.targets.task import Prediction, task_of
 from jaxplain.results.columns import Columns, cell
 from jaxplain.runtime.engine import Engine
 from jaxplain.runtime.logit_cache import LogitCache
+from jaxplain.tasks.form import Form
 from jaxplain.tasks.recording import item_columns, score_columns, token_columns
 from jaxplain.tasks.windows import through_windows
 
@@ -152,6 +153,9 @@ class Pipeline(ABC):
         # An index that is itself a list has to be looked into; a stream of classes must stay unread.
         depth = np.ndim(target) if self.task.index_shape else getattr(target, "ndim", 1)
         return depth <= len(self.task.index_shape)
+
+    def form(self) -> Form:
+        return Form({"text": "The plot is thin, but the cast is wonderful."})
 
     @abstractmethod
     def read_index(self, written: Any) -> Any:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from jaxplain.results.explanation import Explanation
+from jaxplain.results.explanation import SIMILARITY_LABEL, Explanation
 
 _MASK = re.compile(r"[\[<]mask[\]>]", re.IGNORECASE)
 
@@ -29,7 +29,7 @@ def kind_of(record: Explanation) -> Kind:
         return RESPONSES
     if record.answer is not None:
         return ANSWERS
-    if record.label == "similarity" and record.pair is not None and record.target_kind in ("only", None):
+    if record.label == SIMILARITY_LABEL and record.pair is not None and record.target_kind in ("only", None):
         return SIMILARITIES
     if record.label is not None:
         is_score = record.target_kind == "only" and (

@@ -17,6 +17,7 @@ from jaxplain.models.targets.task import Prediction
 from jaxplain.results.columns import Columns
 from jaxplain.results.explanation import Output
 from jaxplain.runtime.logit_requests import reranks
+from jaxplain.tasks.form import Form
 from jaxplain.tasks.pipeline import Asked, Pipeline, Usable
 from jaxplain.tasks.recording import output_columns
 
@@ -26,6 +27,10 @@ RERANKERS_METHOD = "mask_gradient"
 class ClassifierPipeline(Pipeline):
     takes = Pipeline.takes | {"chat_options", "rendered"}  # as a reward model does
     keywords = ("gold", ALL)
+
+    def form(self) -> Form:
+        judges_entailment = any(own.lower().startswith("entail") for own in self.config.labels)
+        return super().form()._replace(takes_candidates=judges_entailment)
 
     def usual_method(self, has_pairs: bool, of_function: bool) -> str:
         """A model that gives a pair one logit is a reranker."""

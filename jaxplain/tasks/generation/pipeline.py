@@ -20,6 +20,7 @@ from jaxplain.models.targets.task import Prediction, check_range
 from jaxplain.results.columns import Columns
 from jaxplain.results.explanation import Output
 from jaxplain.runtime.logit_cache import LogitCache
+from jaxplain.tasks.form import PASSAGE, Form
 from jaxplain.tasks.generation.citations import LEAST_SUPPORT, citations, support
 from jaxplain.tasks.generation.decoding import Written, generate
 from jaxplain.tasks.generation.likelihoods import with_all_sources, without_sources
@@ -56,6 +57,11 @@ class GenerationPipeline(PartsPipeline):
 
     def _encoder_for(self, tokenizer: Tokenizer) -> PromptEncoder:
         return PromptEncoder(tokenizer)
+
+    def form(self) -> Form:
+        documents = [{"id": "report", "text": PASSAGE}, {"id": "weather", "text": "It rained all week."}]
+        example = {"text": "Who signed the report?", "documents": documents, "max_new_tokens": 48}
+        return Form(example, "Question", "Context", "Words of the response")
 
     def usual_method(self, has_pairs: bool, of_function: bool) -> str:
         """A bare prompt's first word is the model's attention sink, and its last the query. No mask removes those.

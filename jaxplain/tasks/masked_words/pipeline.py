@@ -11,11 +11,16 @@ from jaxplain.inputs.text.words import trimmed
 from jaxplain.models.targets.target import At, Contrast, class_count
 from jaxplain.models.targets.task import Prediction, check_range
 from jaxplain.results.explanation import Output
+from jaxplain.tasks.form import Form
 from jaxplain.tasks.parts import Part, PartsPipeline, one_term
 
 
 class BlanksPipeline(PartsPipeline):
     usual_long = "window"
+
+    def form(self) -> Form:
+        (mask,) = self.encoder.spell([self.config.special_id("mask")])
+        return Form({"text": f"Paris is the {mask} of France."}, pair=None, target="A word for the blank")
 
     def parts(self, item: Item, text: Encoded, logits: Any) -> list[Part] | str:
         mask = self.config.special_id("mask")

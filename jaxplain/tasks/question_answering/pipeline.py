@@ -15,6 +15,7 @@ from jaxplain.methods.scoring.dispatch import Scored
 from jaxplain.models.targets.labels import as_number
 from jaxplain.models.targets.task import Prediction
 from jaxplain.results.columns import Columns
+from jaxplain.tasks.form import PASSAGE, Form
 from jaxplain.tasks.pipeline import Pipeline, Usable
 
 
@@ -23,6 +24,9 @@ class AnswerPipeline(Pipeline):
     earlier_metric = "precision_at_k"
     usual_long = "window"
     longest_window = 384  # readers are trained on this length, and miss an answer that lies further in
+
+    def form(self) -> Form:
+        return Form({"text": "Who signed the report?", "pair": PASSAGE}, "Question", "Context")
 
     def usual_metrics(self, has_gold: bool) -> list[str]:
         return [*super().usual_metrics(has_gold), *["precision_at_k"] * has_gold]

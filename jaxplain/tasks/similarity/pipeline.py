@@ -17,6 +17,7 @@ from jaxplain.models.targets.target import ALL
 from jaxplain.results.columns import Columns
 from jaxplain.runtime.similarities import similarities
 from jaxplain.tasks.classification.pipeline import ClassifierPipeline
+from jaxplain.tasks.form import Form
 from jaxplain.tasks.pipeline import Asked, Pipeline
 from jaxplain.tasks.recording import score_columns, totals
 
@@ -33,6 +34,9 @@ class SimilarityPipeline(ClassifierPipeline):
     def _encoder_for(self, tokenizer: Tokenizer) -> SideEncoder:
         assert self.config.embedder
         return SideEncoder(tokenizer, self.config.embedder)
+
+    def form(self) -> Form:
+        return Form({"text": "Bo signed the report.", "pair": "The paper has Bo's signature."})
 
     def usual_method(self, has_pairs: bool, of_function: bool) -> str:
         return self.default_method

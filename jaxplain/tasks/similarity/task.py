@@ -13,13 +13,14 @@ from jaxplain.models.families.family import Family
 from jaxplain.models.row import Row
 from jaxplain.models.similarity import SimilarityHead, pooling_weights
 from jaxplain.models.targets.target import Outputs
+from jaxplain.results.explanation import SIMILARITY_LABEL
 from jaxplain.tasks.classification.task import OfWholeText
 
 
 class Similarity(OfWholeText):
     name = "similarity"
     architecture = "Model"
-    fixed_labels = ("similarity",)
+    fixed_labels = (SIMILARITY_LABEL,)
     head = SimilarityHead
     has_probabilities = False
     default_metric = "top_k_drop"  # once all words are gone, two texts are alike again

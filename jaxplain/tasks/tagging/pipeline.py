@@ -15,6 +15,7 @@ from jaxplain.models.targets.labels import class_index
 from jaxplain.models.targets.target import At, Contrast, Outputs
 from jaxplain.results.explanation import Output
 from jaxplain.runtime.outputs import token_logits
+from jaxplain.tasks.form import PASSAGE, Form
 from jaxplain.tasks.parts import Part, PartsPipeline, one_term
 from jaxplain.tasks.pipeline import Usable
 from jaxplain.tasks.tagging.task import CLOSING, OPENING, OUTSIDE, kind_of
@@ -22,6 +23,9 @@ from jaxplain.tasks.tagging.task import CLOSING, OPENING, OUTSIDE, kind_of
 
 class TaggingPipeline(PartsPipeline):
     usual_long = "window"
+
+    def form(self) -> Form:
+        return Form({"text": PASSAGE}, pair=None)
 
     def _logits(self, usable: Usable) -> Sequence[Any]:
         return token_logits(self.engine, usable.texts.tokens, self.max_length)
