@@ -29,8 +29,10 @@ class ClassifierPipeline(Pipeline):
     keywords = ("gold", ALL)
 
     def form(self) -> Form:
-        judges_entailment = any(own.lower().startswith("entail") for own in self.config.labels)
-        return super().form()._replace(takes_candidates=judges_entailment)
+        return super().form()._replace(takes_candidates=bool(self._entailing_classes()))
+
+    def _entailing_classes(self) -> list[int]:
+        return [index for index, name in enumerate(self.config.labels) if name.lower().startswith("entail")]
 
     def usual_method(self, has_pairs: bool, of_function: bool) -> str:
         """A model that gives a pair one logit is a reranker."""

@@ -45,9 +45,7 @@ class ZeroShotPipeline(ClassifierPipeline):
 
     def __init__(self, plain: Pipeline, candidates: Any, template: str | None) -> None:
         vars(self).update(vars(plain))
-        entailing = [
-            index for index, name in enumerate(self.config.labels) if name.lower().startswith("entail")
-        ]
+        entailing = self._entailing_classes()
         if not entailing or len(self.config.labels) < 2 or self.config.reads_every_token:
             raise JaxplainError(
                 f"Candidates need an NLI model, and {self.config.name} has no class named entailment. Choose "
