@@ -290,7 +290,10 @@ class Patch:
         None
     )
     of: Annotated[Literal["heads", "neurons", "residual", "edges"], option("The parts to patch.")] = "heads"
-    method: Annotated[Literal["gradient", "integrated", "lrp", "exact"], option("How.")] = "gradient"
+    method: Annotated[
+        Literal["gradient", "integrated", "lrp", "exact"] | None,
+        option("How. The default is exact, and gradient for neurons and edges."),
+    ] = None
     top: Annotated[int, option("How many parts to print, or to save as a circuit.", min=1)] = 10
     output: Annotated[
         str | None, option("A .png, .svg or .pdf figure, or a .json file for the circuit.", "--output", "-o")

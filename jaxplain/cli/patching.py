@@ -34,7 +34,7 @@ def patch_texts(given: Patch) -> None:
     found = Explainer(given.model).effects(
         given.texts, _one_or_each(given.against), _one_or_each(targets), of=given.of, method=given.method
     )
-    how = "" if given.method == "exact" else f" (estimated by {given.method}; --method exact measures)"
+    how = "" if found.method == "exact" else f" (estimated by {found.method}; --method exact measures)"
     print(f"{'effect':>10}  {given.of}{how}")
     for name, effect in found.top(given.top):
         print(f"{effect:+10.4f}  {printable(name)}")

@@ -294,12 +294,13 @@ class Explainer:
         target: Any = None,
         *,
         of: Parts = "heads",
-        method: Estimate = "gradient",
+        method: Estimate | None = None,
     ) -> Effects:
         """What it does to each text's target when one part of the model takes its value from the text `against` it.
 
         `against` may also be "zero" or "mean". A language model's target is the next word, or a contrast of two,
-        for all texts or for each. `of` and `method` are those of `jaxplain.effects`.
+        for all texts or for each. `of` and `method` are those of `jaxplain.effects`. Without a method, heads and
+        the residual stream are measured exactly, and neurons and edges are estimated by the gradient.
         """
         return effects_of(self._pipeline, texts, against, target, of, method)
 

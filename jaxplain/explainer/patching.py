@@ -78,7 +78,7 @@ def _target(pipeline: Pipeline, items: list[Item], target: Any) -> Any:
 
 
 def effects_of(
-    pipeline: Pipeline, texts: Any, against: Any, target: Any, of: Parts, method: Estimate
+    pipeline: Pipeline, texts: Any, against: Any, target: Any, of: Parts, method: Estimate | None
 ) -> Effects:
     model, config = pipeline.engine.model, pipeline.config
     shape_of(of, model, 0)
@@ -94,6 +94,8 @@ def effects_of(
             "The texts differ in length, so their tokens have no mean. Give texts of one pattern."
         )
     batch, target = stack(tokens, width, 0), _target(pipeline, items, target)
+    if method is None:  # a gradient misses what saturates, but neurons and edges are too many to measure
+        method = "gradient" if of in ("neurons", "edges") else "exact"
     values = np.asarray(effects(model, batch, target, source=source, of=of, method=method))
     rows, columns = ([str(own) for own in range(size)] for size in values.shape[1:])
     if of == "edges":

@@ -107,6 +107,19 @@ def test_from_texts_to_a_circuit_that_masks_heads(tmp_path):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("of", "method"), [("heads", "exact"), ("residual", "exact"), ("neurons", "gradient")]
+)
+def test_texts_are_patched_exactly_unless_the_parts_are_too_many(of, method):
+    own = explainer(progress=False)
+    found = own.effects(TEXTS[0], AGAINST[0], of=of)
+    batch, source = (jx.encode(own.tokenizer, each[:1]) for each in (TEXTS, AGAINST))
+    assert found.method == method
+    expected = jx.effects(own.params, batch, source=source, of=of, method=method)
+    assert error(found.values, expected[..., : found.values.shape[-1]]) < 1e-4
+
+
 def test_the_sample_of_a_circuit_opens():
     circuit = jx.load_circuit(Path(__file__).parents[1] / "samples" / "circuit.json")
     assert (circuit.model, circuit.of, circuit.effects.tolist()) == ("tiny", "heads", [[0, -1.5], [0.25, 0]])
