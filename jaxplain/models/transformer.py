@@ -98,7 +98,7 @@ class Transformer(nnx.Module):
     def embed(self, words: Float[Array, "T D"], row: Row, rules: Rules) -> Float[Array, "T D"]:
         """The input of the first block, and beside it any that the blocks have of their own."""
         if self.token_inputs is not None:
-            return self._with_token_inputs(words, rules)
+            return self._with_token_inputs(words, replace(rules, membership=row.membership))
         return self._embedded(words, row.apart(), rules, self.positions, self.norm)
 
     def _embedded(

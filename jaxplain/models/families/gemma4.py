@@ -65,7 +65,8 @@ def _settings(config: Json) -> dict[str, Any]:
         *local_layers(config, [(layer + 1) % 6 > 0 for layer in layers])[:-1],
         False,
     ]  # as transformers does
-    changes, by_type = [_block_changes(config, is_local, own) for own in layers], config["rope_parameters"]
+    changes = [_block_changes(config, is_local, own) for own in layers]
+    by_type = config.get("rope_parameters", _ROTATIONS)
     rotations = [
         proportional_rotation(
             config,
@@ -117,7 +118,6 @@ GEMMA4 = replace(
         "global_head_dim": 512,
         "hidden_size_per_layer_input": 256,
         "vocab_size_per_layer_input": 262_144,
-        "rope_parameters": _ROTATIONS,
     },
     only={option: value for option, value in LLAMA.only.items() if option != "per_layer_config"},
     body={
