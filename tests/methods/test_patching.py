@@ -76,10 +76,19 @@ def test_a_heads_output_is_its_attention_times_its_values():
     )
 
 
-@pytest.mark.parametrize("method", list(map(exhaustive, ["lrp", "exact"])))
-def test_effects_have_a_gradient(method, x64):
+@pytest.mark.parametrize(
+    ("method", "of"),
+    [
+        slow("lrp", "heads"),
+        exhaustive("exact", "heads"),
+        *(exhaustive("lrp", of) for of in ("neurons", "residual", "edges")),
+    ],
+)
+def test_effects_have_a_gradient(method, of, x64):
     params, (batch, source) = model("llama", dtype="float64"), batches("llama")
-    total = jax.jit(lambda params: (jx.effects(params, batch, 0, source=source, method=method) ** 2).sum())
+    total = jax.jit(
+        lambda params: (jx.effects(params, batch, 0, source=source, of=of, method=method) ** 2).sum()
+    )
     above, below = (
         total(jax.tree.map(lambda x, step=step: x * (1 + step), params)) for step in (1e-6, -1e-6)
     )

@@ -113,7 +113,7 @@ def edge_gradients(
     """By the weights of `through_edges` at 0, where a block's heads all read the same, and so can go together."""
     config, like = model.config, source["hidden", 0]
 
-    def output(probes: list[Array]) -> tuple[Array, Any]:
+    def output(probes: list[Array], words: Float[Array, "T D"]) -> tuple[Array, Any]:
         streams = []
 
         def read(x: Float[Array, "T D"], changes: Changes, attention: Attention | None) -> Array:
@@ -124,14 +124,15 @@ def edge_gradients(
                 )
             return x + probes[len(changes) - 1]
 
-        result, changes = _walk(model, row, source, read, rules)
+        result, changes = _walk(model, row._replace(inputs_embeds=words), source, read, rules)
         return scalar(result), (changes, streams)
 
     shapes = [
         (size, len(like), config.head_width if size > 1 else config.width) for size in _group_sizes(config)
     ]
-    gradients, (changes, streams) = jax.grad(output, has_aux=True)(
-        [jnp.zeros(own, like.dtype) for own in shapes]
+    # By the embeddings too, as in `Forward`, so that every rule lies on a differentiated path.
+    (gradients, _), (changes, streams) = jax.grad(output, (0, 1), has_aux=True)(
+        [jnp.zeros(own, like.dtype) for own in shapes], model.word_embeddings(row)
     )
     senders, columns = jax.lax.collapse(jnp.concatenate(changes), 1), []
     for group, (gradient, stream) in enumerate(zip(gradients, streams, strict=True)):

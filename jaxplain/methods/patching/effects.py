@@ -72,7 +72,12 @@ class Patching(NamedTuple):
 def _gradient(own: Patching, rules: Rules) -> Float[Array, "n m"]:
     if own.of == "edges":
         return edge_gradients(*own[:3], partial(own.scalar, rules=rules), rules)
-    return jax.grad(own.output)(own.zeros, rules)
+
+    def output(weights: Array, words: Float[Array, "T D"]) -> Float[Array, ""]:
+        return own._replace(row=own.row._replace(inputs_embeds=words)).output(weights, rules)
+
+    # By the embeddings too, as in `Forward`: an outer gradient would go through a rule below the first patch.
+    return jax.grad(output, (0, 1))(own.zeros, own.model.word_embeddings(own.row))[0]
 
 
 def _integrated(own: Patching, steps: int) -> Float[Array, "n m"]:
