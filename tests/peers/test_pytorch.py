@@ -91,7 +91,9 @@ def test_pytorch_loads_what_finetune_saves(family, task, tmp_path):
         learning_rate=0.01,
         progress=False,
     )
-    peer, loading = getattr(hf, f"AutoModelFor{task}").from_pretrained(tmp_path, output_loading_info=True)
+    peer, loading = getattr(hf, f"AutoModelFor{task}").from_pretrained(
+        tmp_path, output_loading_info=True, experts_implementation="eager"
+    )
     assert not loading["missing_keys"] and not loading["unexpected_keys"]
     inputs = hf.AutoTokenizer.from_pretrained(tmp_path)(TEXTS[0], PAIRS[0], return_tensors="pt")
     assert (
