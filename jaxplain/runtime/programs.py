@@ -105,7 +105,11 @@ def kept(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(function)
     def through_folder(*arguments: Any, **static: Any) -> Any:
-        if folder := _folder.get():
+        # JAX exports a program that takes a random key, but then fails to compile it.
+        has_key = any(
+            jax.dtypes.issubdtype(own.dtype, jax.dtypes.prng_key) for own in jax.tree.leaves(arguments)
+        )
+        if (folder := _folder.get()) and not has_key:
             # Whatever cannot be kept, such as a call back to the host, is traced as usual. So are its errors.
             with suppress(Exception):
                 program, structure = _program(partial(function, **static), arguments, folder)
