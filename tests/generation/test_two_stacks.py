@@ -115,7 +115,9 @@ def test_scores_have_a_gradient_under_jit(x64):
     total = jax.jit(lambda params, batch: (jx.attcat(params, batch) ** 2).sum())
     moved = [jax.tree.map(lambda x, step=step: x * (1 + step), params) for step in (1e-6, -1e-6)]
     slope = sum(map(jax.numpy.vdot, jax.tree.leaves(jax.grad(total)(params, batch)), jax.tree.leaves(params)))
-    assert slope == pytest.approx((total(moved[0], batch) - total(moved[1], batch)) / 2e-6, rel=1e-4)
+    assert float(slope) == pytest.approx(
+        float(total(moved[0], batch) - total(moved[1], batch)) / 2e-6, rel=1e-4
+    )
 
 
 @pytest.mark.exhaustive
