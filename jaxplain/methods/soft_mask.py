@@ -45,12 +45,16 @@ def mask_gradient(
     # Whichever token comes first draws the attention that has no use, so dimming it says nothing of that word.
     is_sink = (row.apart().positions == 0) & run.config.layout.causal
 
-    def output(weights: Float[Array, " T"]) -> Float[Array, ""]:
-        masked = row._replace(key_weights=jnp.where(removable, weights, 1))
+    # As in `Forward`, other rules must all lie on a differentiated path, or an outer gradient goes through them.
+    words = row.inputs_embeds if rules == "gradient" else run.model.word_embeddings(row)
+
+    def output(weights: Float[Array, " T"], words: Float[Array, "T D"] | None) -> Float[Array, ""]:
+        masked = row._replace(key_weights=jnp.where(removable, weights, 1), inputs_embeds=words)
         return run.output_on(masked, scalar, run.under(rules).rules).sum()
 
     def gradient_at(m: float | Array) -> Scores:
-        return jax.grad(output)(jnp.where(is_sink, 1, jnp.zeros_like(row.positions, dtype) + m))
+        weights = jnp.where(is_sink, 1, jnp.zeros_like(row.positions, dtype) + m)
+        return jax.grad(output, (0, 1))(weights, words)[0]
 
     if steps == 1:
         # A softmax makes up for dimmed keys, but nothing does for a convolution's inputs.
