@@ -21,6 +21,7 @@ SWEEPING = [
     "gradsam", "attcat", "attention_rollout", "attention_grad_cam", "generic_attention", "attention_cam",
     "transformer_attribution", "attn_lrp", "cp_lrp",
 ]  # fmt: skip
+SECANT = ("attn_lrp", "cp_lrp")  # they divide by pre-activations, so a difference needs a short step
 MASK = {"head_mask": np.array([[1, 0], [0, 1]])}
 VARIANTS = {
     **{variant: ("gradsam", {"variant": variant}) for variant in ("att", "att_grad", "att_grad_r")},
@@ -113,7 +114,7 @@ def test_second_derivatives_match_finite_differences(family, name, save_memory, 
     method = partial(getattr(jx, name), batch=batch, target=np.arange(3), **options(name))
     weights, direction = like(batch["input_ids"]), like(params)
     loss = jax.jit(jax.value_and_grad(lambda params: (method(params) * weights).sum()))
-    step = 1e-8 if all_methods()[name].full_precision else 1e-6
+    step = 1e-8 if all_methods()[name].full_precision or name in SECANT else 1e-6
     above, below = (loss(optax.tree.add_scale(params, size, direction))[0] for size in (step, -step))
     slope = float(optax.tree.vdot(loss(params)[1], direction))
     assert slope == pytest.approx(float(above - below) / (2 * step), rel=1e-4)
@@ -133,7 +134,7 @@ def test_forward_mode(name, x64):
     def change(params):
         return jax.jit(lambda params: jax.jvp(function, (params,), (like(params),))[1])(params)
 
-    step = 1e-8 if name == "mask_lrp" else 1e-6
+    step = 1e-8 if name in ("mask_lrp", *SECANT) else 1e-6
     above, below = (function(optax.tree.add_scale(params, size, like(params))) for size in (step, -step))
     assert error(dense := change(params), (above - below) / (2 * step)) < 1e-4
     assert error(change(params.configured(tile=TILE)), dense) < 1e-9
